@@ -1,0 +1,1 @@
+//! The contract between Transom and its plugins.
