@@ -1,0 +1,17 @@
+//! The plain values that every other part speaks in. Nothing here does I/O.
+
+mod digest;
+mod labels;
+mod memory;
+mod pattern;
+mod reason;
+mod selector;
+mod time;
+
+pub use digest::Digest;
+pub use labels::{Grouping, Labels, LabelsBuilder, METRIC_NAME};
+pub use memory::{Budget, Reservation};
+pub use pattern::Pattern;
+pub use reason::{Reason, Result};
+pub use selector::{Filter, MatchOp, Matcher, Selector};
+pub use time::{Grid, Millis, Slice, Time};

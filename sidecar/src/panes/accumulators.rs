@@ -1,0 +1,60 @@
+//! A pane of exact accumulators: three numbers per series, in place of its samples.
+
+use foldhash::HashMap;
+
+use super::{BySeries, SeriesId, TimingId, Weigh};
+use crate::model::Time;
+
+/// When the samples behind an accumulator lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Extent {
+    pub first: Time,
+    pub last: Time,
+    pub count: u64,
+}
+
+#[derive(Debug)]
+pub struct Accumulated {
+    pub extent: TimingId,
+    /// What these mean is up to the summary definition in the pane's key.
+    pub state: [f64; 3],
+}
+
+#[derive(Debug)]
+pub struct AccumulatorPane {
+    states: BySeries<Accumulated>,
+    extents: Vec<Extent>,
+    /// Series that hold something other than plain floats here. Sorted.
+    pub foreign: Vec<SeriesId>,
+}
+
+impl AccumulatorPane {
+    pub fn new(entries: impl Iterator<Item = (SeriesId, Extent, [f64; 3])>, foreign: Vec<SeriesId>) -> Self {
+        let (mut extents, mut ids) = (Vec::new(), HashMap::default());
+        let states = entries.map(|(id, extent, state)| {
+            let extent = *ids.entry(extent).or_insert_with(|| {
+                extents.push(extent);
+                extents.len() as TimingId - 1
+            });
+            (id, Accumulated { extent, state })
+        });
+        let states = BySeries::new(states.collect());
+        extents.shrink_to_fit();
+        Self { states, extents, foreign }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, id: SeriesId) -> Option<&Accumulated> {
+        self.states.get(id)
+    }
+
+    pub fn extent(&self, id: TimingId) -> Extent {
+        self.extents[id as usize]
+    }
+}
+
+impl Weigh for AccumulatorPane {
+    fn bytes(&self) -> usize {
+        self.states.bytes() + size_of_val(&*self.extents) + size_of_val(&*self.foreign)
+    }
+}

@@ -1,0 +1,16 @@
+//! Immutable, columnar panes and the cache that holds them. Nothing here knows where they come from.
+
+mod accumulators;
+mod by_series;
+mod samples;
+mod series;
+mod store;
+mod timing;
+mod values;
+
+pub use accumulators::{Accumulated, AccumulatorPane, Extent};
+pub use by_series::BySeries;
+pub use samples::{STALE_MARKER, SamplePane, SamplePaneBuilder};
+pub use series::{Groups, Selection, SeriesId, SeriesSet, SeriesTable};
+pub use store::{Held, Key, PaneStore, SourceId, Weigh};
+pub use timing::{Timing, TimingId};
