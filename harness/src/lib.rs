@@ -1,0 +1,36 @@
+//! Starts real stores and Transom on loopback, fills the stores, and judges Transom's answers by theirs.
+//!
+//! The harness shares no code with the product and talks to it only as a client would. Every call blocks, and
+//! everything that it starts stops when its owner is dropped.
+
+mod answer;
+mod ask;
+mod client;
+mod compare;
+mod fleet;
+mod live;
+mod mock;
+mod outermost;
+mod pair;
+mod process;
+mod programs;
+mod remote_write;
+mod series;
+mod store;
+mod time;
+mod transom;
+
+pub use answer::{Answer, Point, Row};
+pub use ask::Ask;
+pub use client::{Client, Reply, Route, block_on, send};
+pub use compare::{judge, same_answer};
+pub use fleet::Fleet;
+pub use live::Live;
+pub use mock::Mock;
+pub use pair::Pair;
+pub use process::{Process, free_address};
+pub use programs::Kind;
+pub use series::{Labels, Series, Value};
+pub use store::{Store, StoreOptions};
+pub use time::{Time, eventually, hours, millis, mins, secs};
+pub use transom::{Config, Transom};

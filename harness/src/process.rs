@@ -1,0 +1,91 @@
+//! A server process with a folder and a log of its own, all gone on drop.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::{eventually, secs};
+
+pub struct Process {
+    child: Child,
+    folder: TempDir,
+}
+
+impl Process {
+    /// Runs `command` in `folder`, and returns once `probe` succeeds.
+    pub(crate) fn start(mut command: Command, folder: TempDir, probe: impl Fn() -> Result<()>) -> Result<Process> {
+        let name = command.get_program().display().to_string();
+        let log = File::create(folder.path().join("log"))?;
+        command.current_dir(&folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        let mut process = Process { child: command.spawn().with_context(|| format!("cannot run {name}"))?, folder };
+        let exit = eventually(secs(60), || match process.child.try_wait()? {
+            None => probe().map(|()| None),
+            exit => Ok(exit),
+        });
+        match exit {
+            Ok(None) => Ok(process),
+            Ok(Some(status)) => bail!("{name} ended with {status}:\n{}", process.log()),
+            Err(error) => bail!("{name} did not get ready: {error:#}\n{}", process.log()),
+        }
+    }
+
+    /// All that the process has printed.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
+    /// Replaces a file in the working directory in one step, so that the process never reads half of it.
+    pub fn replace_file(&self, name: &str, content: &str) -> Result<()> {
+        let draft = self.folder.path().join("draft");
+        fs::write(&draft, content)?;
+        Ok(fs::rename(draft, self.folder.path().join(name))?)
+    }
+
+    /// Sends SIGTERM.
+    pub fn terminate(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::TERM)?)
+    }
+
+    pub fn wait_for_exit(&mut self, patience: Duration) -> Result<ExitStatus> {
+        eventually(patience, || self.child.try_wait()?.context("the process still runs"))
+    }
+
+    /// Ends the process at once, as a crash would.
+    pub fn kill(&mut self) {
+        // Both fail only if it has already ended.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// The most memory that the process has had resident, in bytes. Only Linux tells.
+    pub fn peak_memory(&self) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak in /proc")?;
+        Ok(peak.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// A loopback address on which nothing listens, and that this process has not handed out before.
+///
+/// The ports lie below the ephemeral range, so no outgoing connection takes one before its server binds it.
+pub fn free_address() -> Result<SocketAddr> {
+    const FIRST: u32 = 12_000;
+    const COUNT: u32 = 20_000;
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..COUNT)));
+    let ports = (0..COUNT).map(|_| (FIRST + NEXT.fetch_add(1, Ordering::Relaxed) % COUNT) as u16);
+    let mut addresses = ports.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    addresses.find(|address| TcpListener::bind(address).is_ok()).context("no loopback port is free")
+}

@@ -1,0 +1,72 @@
+//! Measures Transom beside Prometheus and VictoriaMetrics over live data, comparing every answer with Prometheus's.
+
+mod cases;
+mod dashboard;
+mod dense;
+mod rig;
+mod table;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use clap::builder::RangedU64ValueParser;
+
+use crate::site::Binary;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Scene {
+    /// The same queries again, a moment later
+    Refresh,
+    /// Queries never seen before, over metrics whose panes are resident
+    New,
+    /// The first ask of a Transom that has just started
+    Cold,
+    /// What forwarding adds to a trivial query
+    Forward,
+    /// A quantile over an hour of samples taken every second, exact and with a 1% grant
+    Dense,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only these scenes
+    #[arg(long, value_delimiter = ',', value_name = "SCENES")]
+    only: Vec<Scene>,
+    /// Run only the queries whose text contains this
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
+    matching: String,
+    /// Series of each of the two main metrics
+    #[arg(long, default_value_t = 10_000)]
+    series: usize,
+    /// Hours of history, which is also the longest window
+    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..))]
+    hours: u64,
+    /// Timed asks of each repeated query; tables give the median
+    #[arg(long, default_value_t = 3, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    rounds: usize,
+    /// Seed of the generated data
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    #[command(flatten)]
+    binary: Binary,
+}
+
+impl Options {
+    fn wants(&self, scene: Scene) -> bool {
+        self.only.is_empty() || self.only.contains(&scene)
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let config = options.binary.config()?;
+    let cores = std::thread::available_parallelism()?;
+    println!("Median milliseconds on {cores} cores; {} series a metric; seed {}.", options.series, options.seed);
+    let mut wrong = 0;
+    if [Scene::Refresh, Scene::New, Scene::Cold, Scene::Forward].into_iter().any(|scene| options.wants(scene)) {
+        wrong += dashboard::run(options, &config)?;
+    }
+    if options.wants(Scene::Dense) {
+        wrong += dense::run(options, &config)?;
+    }
+    ensure!(wrong == 0, "{wrong} answers were wrong");
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Two stores that hold the same live data, and the timing of one ask on them and on Transom.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use transom_harness::{Ask, Fleet, Kind, Live, Reply, Store, Transom, eventually, mins, same_answer, secs};
+
+use crate::{interrupt, site};
+
+pub struct Rig {
+    // Declared first, so that writing stops before the stores do.
+    pub live: Live,
+    pub prometheus: Store,
+    pub victoria: Store,
+}
+
+/// One ask, as each server answered it.
+#[derive(Clone)]
+pub struct Trial {
+    pub transom: Reply,
+    pub prometheus: Reply,
+    pub victoria: Duration,
+    /// What to say of Transom's answer, or `None` if it was wrong.
+    pub verdict: Option<String>,
+}
+
+impl Rig {
+    pub fn start(fleet: Fleet) -> Result<Rig> {
+        let (prometheus, victoria) = (site::start_store(Kind::Prometheus3)?, site::start_store(Kind::VictoriaMetrics)?);
+        let live = site::populate(fleet, &[&prometheus, &victoria])?;
+        let rig = Rig { live, prometheus, victoria };
+        rig.await_compaction()?;
+        Ok(rig)
+    }
+
+    /// Prometheus cuts fresh history into blocks for a while, which would slow whatever is timed first.
+    fn await_compaction(&self) -> Result<()> {
+        let metric = |name| self.prometheus.client.metric(name, "");
+        eventually(mins(5), || {
+            let head =
+                metric("prometheus_tsdb_head_max_time_seconds")? - metric("prometheus_tsdb_head_min_time_seconds")?;
+            let busy = head > 3.0 * 3600.0 || metric("prometheus_tsdb_compaction_populating_block")? > 0.0;
+            anyhow::ensure!(!busy || interrupt::check().is_err(), "Prometheus is still compacting");
+            Ok(())
+        })
+    }
+
+    /// Has Transom build its panes and VictoriaMetrics fill its cache.
+    pub fn warm(&self, transom: &Transom, ask: &Ask) -> Result<()> {
+        interrupt::check()?;
+        transom.client.ask(&ask.wait())?.ok()?;
+        self.victoria.client.ask(ask)?.ok().map(drop)
+    }
+
+    /// Lets `max_staleness` pass, so that Transom must look at the store again as it would for a real refresh.
+    pub fn pause(&self) -> Result<()> {
+        std::thread::sleep(secs(1));
+        interrupt::check()
+    }
+
+    /// Times the ask on both stores, and judges Transom's reply by Prometheus's. VictoriaMetrics gives functions other
+    /// meanings, so its answer is not compared.
+    pub fn against_stores(&self, ask: &Ask, transom: Reply) -> Result<Trial> {
+        let prometheus = self.prometheus.client.ask(ask)?.ok()?;
+        let victoria = self.victoria.client.ask(ask)?.ok()?.elapsed;
+        let verdict =
+            verdict(ask, same_answer(&self.prometheus.client, ask, &prometheus, &transom).map(|()| "same".into()));
+        Ok(Trial { transom, prometheus, victoria, verdict })
+    }
+}
+
+/// Reports a wrong answer, and lets the benchmark go on.
+pub fn verdict(ask: &Ask, comparison: Result<String>) -> Option<String> {
+    comparison.inspect_err(|error| eprintln!("Wrong answer to {ask}: {error:#}")).ok()
+}

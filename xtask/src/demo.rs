@@ -1,0 +1,87 @@
+//! Shows Transom beside a real Prometheus, and leaves both running to be tried.
+
+use std::thread::sleep;
+
+use anyhow::Result;
+use transom_harness::{Ask, Fleet, Kind, Pair, Reply, Row, Time, hours, millis, mins, same_answer, secs};
+
+use crate::interrupt;
+use crate::site::{self, Binary, in_millis};
+
+const SHOWN_ROWS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Pods in the generated fleet; each has about three series
+    #[arg(long, default_value_t = 3000)]
+    pods: usize,
+    /// Hours of history
+    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..))]
+    hours: u64,
+    #[command(flatten)]
+    binary: Binary,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let config = options.binary.config()?;
+    let store = site::start_store(Kind::Prometheus3)?;
+    let history = hours(options.hours);
+    let live = site::populate(Fleet::new(1, options.pods, secs(15), Time::now() - history), &[&store])?;
+    let pair = Pair::start(store, &config)?;
+
+    let window = options.hours;
+    let busiest = format!("topk(5, sum_over_time(queue_depth[{window}h]))");
+    let by_service = format!("topk(5, sum by (service) (increase(jobs_total[{window}h])))");
+    let asks: [&dyn Fn(Time) -> Ask; 3] =
+        [&|now| Ask::instant(&busiest, now), &|now| Ask::instant(&by_service, now), &|now| {
+            Ask::range(
+                "sum by (zone) (rate(jobs_total[5m]))",
+                now.floor(mins(1)) - history,
+                now.floor(mins(1)),
+                mins(1),
+            )
+        }];
+    for ask_at in asks {
+        let first = pair.transom.client.ask(&ask_at(live.settled()?).wait())?.ok()?;
+        sleep(secs(1));
+        interrupt::check()?;
+        show(&pair, &ask_at(live.settled()?), &first)?;
+    }
+
+    let url = pair.transom.client.url();
+    println!("\nPrometheus  {}\nTransom     {url}\nIts admin   {}", pair.store.url(), pair.transom.admin.url());
+    println!("\nNew samples keep arriving. Point Grafana at Transom, or try:\n");
+    println!("  curl -i {url}/api/v1/query --data-urlencode 'query={busiest}'");
+    println!("\nCtrl-C stops both and removes their data.");
+    loop {
+        interrupt::check()?;
+        live.settled()?;
+        sleep(millis(100));
+    }
+}
+
+/// Asks both, and prints their times and the newest values of their first rows.
+fn show(pair: &Pair, ask: &Ask, first: &Reply) -> Result<()> {
+    let (accelerated, direct) = (pair.transom.client.ask(ask)?.ok()?, pair.store.client.ask(ask)?.ok()?);
+    let line = |name: &str, direct: &str, accelerated: &str| println!("  {name:<28}{direct:>24}{accelerated:>24}");
+    let timed = |reply: &Reply| format!("{} ms", in_millis(reply.elapsed));
+    println!("\n{}{}", ask.query, if ask.is_range() { ", as a graph" } else { "" });
+    line("", "Prometheus", "Transom");
+    line("first ask, building panes", "", &timed(first));
+    line("refresh", &timed(&direct), &timed(&accelerated));
+    let rows = accelerated.answer()?.rows;
+    for expected in direct.answer()?.rows.iter().take(SHOWN_ROWS) {
+        let name = ["pod", "service", "zone"].iter().find_map(|label| expected.labels.get(*label));
+        let actual = rows.iter().find(|row| row.labels == expected.labels);
+        line(name.map_or("", String::as_str), newest(expected), actual.map_or("absent", newest));
+    }
+    same_answer(&pair.store.client, ask, &direct, &accelerated)?;
+    let (route, speedup) =
+        (accelerated.header("x-transom-route"), direct.elapsed.div_duration_f64(accelerated.elapsed));
+    println!("  The same answer at {speedup:.1} times the speed, by route `{}`.", route.unwrap_or("none"));
+    Ok(())
+}
+
+fn newest(row: &Row) -> &str {
+    row.points.last().map_or("", |point| &point.text)
+}
