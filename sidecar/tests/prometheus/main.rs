@@ -1,0 +1,16 @@
+//! Black-box tests of the `transom` binary in front of real Prometheus and VictoriaMetrics.
+//!
+//! The store judges every answer, and tests assert the route too: a forwarded query always agrees with the store.
+
+mod access;
+mod command_line;
+mod freshness;
+mod limits;
+mod panes;
+mod plans;
+mod proxy;
+mod random;
+mod script;
+mod setup;
+mod steps;
+mod traps;
