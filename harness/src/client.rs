@@ -166,4 +166,15 @@ impl Reply {
         ensure!(self.route() == Some(route), "expected route {route:?}, got {actual} (reason: {reason})");
         Ok(self)
     }
+
+    /// Fails unless the request was forwarded for `reason`.
+    pub fn because(self, reason: &str) -> Result<Reply> {
+        ensure!(
+            self.reason() == Some(reason),
+            "expected reason {reason}, got {:?} by {:?}",
+            self.reason(),
+            self.route()
+        );
+        self.by(Route::Upstream)
+    }
 }

@@ -25,7 +25,7 @@ pub use ask::Ask;
 pub use client::{Client, Reply, Route, block_on, send};
 pub use compare::{judge, same_answer};
 pub use fleet::Fleet;
-pub use live::Live;
+pub use live::{Live, STALENESS};
 pub use mock::Mock;
 pub use pair::Pair;
 pub use process::{Process, free_address};

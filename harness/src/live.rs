@@ -12,7 +12,7 @@ use crate::{Fleet, Store, Time, eventually, millis, secs};
 
 const WRITE_EVERY: Duration = millis(250);
 /// A little more than Transom's default `max_staleness`.
-const STALENESS: Duration = millis(1050);
+pub const STALENESS: Duration = millis(1050);
 
 /// When each write ended and the time that it reached, or why writing stopped.
 type Progress = Result<Vec<(Instant, Time)>, String>;

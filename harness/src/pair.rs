@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{Ask, Config, Reply, Route, Store, Transom, judge};
+use crate::{Ask, Config, Mock, Reply, Route, Store, Transom, judge};
 
 pub struct Pair {
     pub transom: Transom,
@@ -12,6 +12,11 @@ pub struct Pair {
 impl Pair {
     pub fn start(store: Store, config: &Config) -> Result<Pair> {
         Ok(Pair { transom: config.start(store.url())?, store })
+    }
+
+    /// Has Transom reach the store through `gateway`. The judge still asks the store directly.
+    pub fn through(gateway: &Mock, store: Store, config: &Config) -> Result<Pair> {
+        Ok(Pair { transom: config.start(gateway.url())?, store })
     }
 
     /// Asks both, and fails unless Transom gives the store's answer, by whichever route. Returns Transom's reply.
@@ -24,6 +29,11 @@ impl Pair {
     /// Like [`Pair::agree`], and the answer must come by `route`.
     pub fn check(&self, ask: &Ask, route: Route) -> Result<Reply> {
         self.agree(ask)?.by(route).with_context(|| self.case(ask))
+    }
+
+    /// Like [`Pair::agree`], and the ask must be forwarded for `reason`.
+    pub fn check_forwarded(&self, ask: &Ask, reason: &str) -> Result<Reply> {
+        self.agree(ask)?.because(reason).with_context(|| self.case(ask))
     }
 
     /// Checks an ask first with `wait` and then plainly. Its answer must have rows, so that agreeing shows something.

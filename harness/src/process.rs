@@ -1,13 +1,15 @@
 //! A server process with a folder and a log of its own, all gone on drop.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -16,6 +18,19 @@ use crate::{eventually, secs};
 pub struct Process {
     child: Child,
     folder: TempDir,
+}
+
+/// The error of a server that ended before it was ready.
+#[derive(Debug)]
+pub(crate) struct Ended {
+    pub(crate) status: ExitStatus,
+    pub(crate) log: String,
+}
+
+impl fmt::Display for Ended {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}\n{}", self.status, self.log)
+    }
 }
 
 impl Process {
@@ -31,9 +46,16 @@ impl Process {
         });
         match exit {
             Ok(None) => Ok(process),
-            Ok(Some(status)) => bail!("{name} ended with {status}:\n{}", process.log()),
+            Ok(Some(status)) => {
+                Err(anyhow!(Ended { status, log: process.log() }).context(format!("{name} did not start")))
+            }
             Err(error) => bail!("{name} did not get ready: {error:#}\n{}", process.log()),
         }
+    }
+
+    /// The working directory, which holds the process's config, data and log.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// All that the process has printed.

@@ -147,9 +147,10 @@ impl Store {
         send(self.writer.post(&format!("/api/v1/admin/tsdb/delete_series?match[]={selector}")))?.ok().map(drop)
     }
 
-    /// How many remote reads Prometheus has served, by its own count.
-    pub fn remote_reads(&self) -> Result<u64> {
-        Ok(self.client.metric("prometheus_http_requests_total", r#"handler="/api/v1/read""#)? as u64)
+    /// How many bytes Prometheus has served by remote read, by its own count. Unlike the number of reads, this tells
+    /// a load of history from a look at the newest slice.
+    pub fn bytes_read(&self) -> Result<u64> {
+        Ok(self.client.metric("prometheus_http_response_size_bytes_sum", r#"handler="/api/v1/read""#)? as u64)
     }
 }
 

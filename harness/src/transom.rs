@@ -4,8 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
+use crate::process::Ended;
 use crate::{Client, Process, free_address};
 
 /// What to run and with which settings. All that is not set keeps its default.
@@ -16,12 +17,14 @@ pub struct Config {
     prometheus: String,
     tables: String,
     files: Vec<(String, String)>,
+    variables: Vec<(String, String)>,
+    flags: Vec<String>,
 }
 
 impl Config {
     pub fn new(binary: impl Into<PathBuf>) -> Config {
-        let (top, prometheus, tables, files) = Default::default();
-        Config { binary: binary.into(), top, prometheus, tables, files }
+        let (top, prometheus, tables, files, variables, flags) = Default::default();
+        Config { binary: binary.into(), top, prometheus, tables, files, variables, flags }
     }
 
     /// Adds a top-level line, such as `memory = "128MiB"`.
@@ -48,8 +51,27 @@ impl Config {
         self
     }
 
+    /// Sets an environment variable.
+    pub fn variable(mut self, name: &str, value: &str) -> Config {
+        self.variables.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Adds an argument to `transom serve`.
+    pub fn flag(mut self, flag: impl Into<String>) -> Config {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// Fails unless Transom exits with an error code instead of starting. Returns what it printed.
+    pub fn refusal(&self, upstream: &str) -> Result<String> {
+        let ended: Ended = self.start(upstream).err().context("Transom started")?.downcast()?;
+        ensure!(ended.status.code().is_some_and(|code| code != 0) && !ended.log.contains("panicked"), ended);
+        Ok(ended.log)
+    }
+
     pub fn start(&self, upstream: &str) -> Result<Transom> {
-        let Config { binary, top, prometheus, tables, files } = self;
+        let Config { binary, top, prometheus, tables, files, variables, flags } = self;
         let (folder, listen, admin) = (tempfile::tempdir()?, free_address()?, free_address()?);
         let data = folder.path().join("data");
         let config = format!(
@@ -58,10 +80,12 @@ impl Config {
         );
         fs::write(folder.path().join("config.toml"), config)?;
         for (name, content) in files {
-            fs::write(folder.path().join(name), content)?;
+            let file = folder.path().join(name);
+            fs::create_dir_all(file.parent().context("a file needs a name")?)?;
+            fs::write(file, content)?;
         }
         let mut command = Command::new(binary);
-        command.args(["serve", "--config", "config.toml"]);
+        command.args(["serve", "--config", "config.toml"]).args(flags).envs(variables.iter().cloned());
         let (client, admin) = (Client::new(format!("http://{listen}"))?, Client::new(format!("http://{admin}"))?);
         let process = Process::start(command, folder, || admin.get("/-/ready")?.ok().map(drop))?;
         Ok(Transom { client, admin, process })
