@@ -1,14 +1,25 @@
 //! The data and servers that many tests start from.
 
-use anyhow::Result;
+use std::io::read_to_string;
+use std::sync::mpsc::{self, Receiver};
+
+use anyhow::{Result, ensure};
 use bytes::Bytes;
-use http::Request;
-use transom_harness::{Ask, Config, Fleet, Kind, Mock, Pair, Store, StoreOptions, Time, mins, secs};
+use flate2::read::GzDecoder;
+use http::{Request, Response, StatusCode};
+use reqwest::Body;
+use transom_harness::{
+    Ask, Config, Fleet, Kind, Mock, Pair, Reply, Route, Series, Store, StoreOptions, Time, judge, mins, secs,
+};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_transom");
 
 /// Where the history of [`fleet_store`] ends.
 pub const END: Time = Time(Time::ORIGIN.0 + 150 * 60_000);
+
+pub const VERSIONS: [Kind; 2] = [Kind::Prometheus3, Kind::Prometheus2];
+
+pub const REMOTE_READ: &str = "/api/v1/read";
 
 pub fn config() -> Config {
     Config::new(BINARY)
@@ -35,6 +46,13 @@ pub fn fleet_pair() -> Result<Pair> {
     Pair::start(fleet_store(prometheus())?, &config())
 }
 
+/// Transom on default settings, in front of a store that holds `series`.
+pub fn pair_with(options: StoreOptions, series: &[Series]) -> Result<Pair> {
+    let store = options.start()?;
+    store.write(series)?;
+    Pair::start(store, &config())
+}
+
 /// An ask that a fleet answers with several rows, and Transom from panes.
 pub fn busiest() -> Ask {
     Ask::instant("topk(3, sum_over_time(queue_depth[2h]))", END)
@@ -47,6 +65,40 @@ pub fn gateway(store: &Store, observe: impl Fn(&Request<Bytes>) + Send + Sync + 
         observe(&request);
         store.relay(request)
     })
+}
+
+/// A gateway that keeps what `note` says of each request.
+pub fn recorder<T: Send + 'static>(
+    store: &Store,
+    note: impl Fn(&Request<Bytes>) -> Option<T> + Send + Sync + 'static,
+) -> Result<(Mock, Receiver<T>)> {
+    let (sender, notes) = mpsc::channel();
+    // Sending fails only once the test is over.
+    let gateway = gateway(store, move |request| drop(note(request).map(|note| sender.send(note))))?;
+    Ok((gateway, notes))
+}
+
+pub fn response(status: StatusCode, body: impl Into<Body>) -> Result<Response<Body>> {
+    Ok(Response::builder().status(status).body(body.into())?)
+}
+
+/// Checks an ask by GET and by POST, with and without gzip, each after another.
+pub fn check_every_encoding(pair: &Pair, ask: &Ask, route: Route) -> Result<()> {
+    for encoding in ["gzip", "identity", "gzip"] {
+        for variant in [ask.by_get(), ask.clone()] {
+            let reply = pair.transom.client.ask(&variant.header("Accept-Encoding", encoding))?.by(route)?;
+            let used = reply.header("content-encoding").unwrap_or("identity");
+            ensure!(used == encoding || used == "identity", "asked for {encoding}, got {used}");
+            let reply = if used == "gzip" { inflated(reply)? } else { reply };
+            judge(&pair.store.client, ask, &reply)?;
+            ensure!(!reply.answer()?.rows.is_empty(), "{ask} has no rows");
+        }
+    }
+    Ok(())
+}
+
+pub fn inflated(reply: Reply) -> Result<Reply> {
+    Ok(Reply { body: read_to_string(GzDecoder::new(&reply.body[..]))?.into(), ..reply })
 }
 
 /// A parameter of a request, from its URL or its form.

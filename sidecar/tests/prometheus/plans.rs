@@ -1,0 +1,154 @@
+//! When plans are installed, shared and retired, and what the admin listener says of them.
+
+use std::thread::sleep;
+
+use anyhow::{Result, ensure};
+use transom_harness::{Ask, Fleet, Mock, Pair, Route, Store, Time, Transom, eventually, hours, millis, mins, secs};
+
+use crate::setup::{END, busiest, config, fleet_pair, fleet_store, gateway, minute, parameter, prometheus, recorder};
+
+/// A gateway behind which [`busiest`] is a costly query.
+fn costly(store: &Store) -> Result<Mock> {
+    gateway(store, |request| {
+        if parameter(request, "query") == Some(busiest().query) {
+            sleep(millis(200));
+        }
+    })
+}
+
+fn recent_store() -> Result<Store> {
+    let store = prometheus().start()?;
+    Fleet::new(7, 20, secs(15), Time::now() - hours(2)).write_until(&[&store], Time::now())?;
+    Ok(store)
+}
+
+fn await_plans(transom: &Transom, expected: u32) -> Result<()> {
+    eventually(secs(30), || {
+        let plans = transom.admin.metric("transom_plans", "")?;
+        ensure!(plans == f64::from(expected), "expected {expected} plans, got {plans}");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_costly_query_installs_its_own_plan() -> Result<()> {
+    let store = fleet_store(prometheus())?;
+    let gateway = costly(&store)?;
+    let pair = Pair::through(&gateway, store, &config())?;
+    pair.check_forwarded(&busiest(), "cold")?;
+    await_plans(&pair.transom, 1)?;
+    eventually(secs(30), || pair.transom.client.ask(&busiest())?.by(Route::Panes))?;
+    assert_eq!(pair.check(&busiest(), Route::Panes)?.accuracy(), Some("exact"));
+    Ok(())
+}
+
+#[test]
+fn a_cheap_query_is_left_to_the_store() -> Result<()> {
+    let pair = fleet_pair()?;
+    let mut attempt = 0;
+    // A busy machine can make any one reply slow, so each attempt has a query of its own.
+    eventually(secs(60), || {
+        attempt += 1;
+        let ask = Ask::instant(format!("absent(no_series_{attempt})"), END);
+        pair.check_forwarded(&ask, "cold")?;
+        pair.check_forwarded(&ask, "cheap").map(drop)
+    })
+}
+
+#[test]
+fn bypass_installs_no_plan_and_uses_none() -> Result<()> {
+    let store = fleet_store(prometheus())?;
+    let gateway = costly(&store)?;
+    let pair = Pair::through(&gateway, store, &config())?;
+    for _ in 0..3 {
+        pair.check_forwarded(&busiest().bypass(), "bypass")?;
+    }
+    await_plans(&pair.transom, 0)?;
+    assert_eq!(pair.store.bytes_read()?, 0);
+    pair.check(&busiest().wait(), Route::Panes)?;
+    pair.check_forwarded(&busiest().bypass(), "bypass").map(drop)
+}
+
+#[test]
+fn a_warm_query_does_not_reach_the_store() -> Result<()> {
+    let store = fleet_store(prometheus())?;
+    let (gateway, queries) = recorder(&store, |request| parameter(request, "query"))?;
+    let pair = Pair::through(&gateway, store, &config())?;
+    pair.check_cold_and_warm(&busiest(), Route::Panes)?;
+    assert!(queries.try_iter().all(|query| query != busiest().query));
+    Ok(())
+}
+
+#[test]
+fn times_k_and_ranks_are_parameters_of_one_plan() -> Result<()> {
+    let pair = fleet_pair()?;
+    for (k, rank, time) in [(3, 0.5, END), (7, 0.99, minute(140)), (1, 0.1, minute(130))] {
+        let query = format!("topk({k}, quantile_over_time({rank}, queue_depth[1h]))");
+        assert_eq!(pair.check(&Ask::instant(query, time).wait(), Route::Panes)?.answer()?.rows.len(), k);
+    }
+    await_plans(&pair.transom, 1)
+}
+
+#[test]
+fn a_declared_query_is_warm_before_its_first_ask() -> Result<()> {
+    let declared = config().table(&format!("[[query]]\npromql = '{}'", busiest().query));
+    let pair = Pair::start(recent_store()?, &declared)?;
+    await_plans(&pair.transom, 1)?;
+    // Asking before this would leave it open whether the declaration or the ask had filled the panes.
+    eventually(secs(30), || {
+        ensure!(pair.transom.admin.metric("transom_pane_bytes", "")? > 0.0, "no panes yet");
+        Ok(())
+    })?;
+    let ask = || Ask::instant(busiest().query, Time::now());
+    eventually(secs(30), || pair.transom.client.ask(&ask())?.by(Route::Panes))?;
+    assert_eq!(pair.check(&ask(), Route::Panes)?.answer()?.rows.len(), 3);
+    Ok(())
+}
+
+#[test]
+fn an_idle_plan_retires_and_leaves_the_store_in_peace() -> Result<()> {
+    let store = recent_store()?;
+    let (gateway, requests) = recorder(&store, |request| Some(request.uri().to_string()))?;
+    let pair = Pair::through(&gateway, store, &config().prometheus("idle = '2s'\nrecheck = '1s'"))?;
+    let ask = || Ask::instant(busiest().query, Time::now()).wait();
+    pair.check(&ask(), Route::Panes)?;
+    await_plans(&pair.transom, 0)?;
+    eventually(secs(30), || {
+        requests.try_iter().for_each(drop);
+        let request = requests.recv_timeout(secs(3));
+        ensure!(request.is_err(), "Transom still asks the store: {request:?}");
+        Ok(())
+    })?;
+    pair.check(&ask(), Route::Panes).map(drop)
+}
+
+#[test]
+fn a_refresh_computes_only_its_new_steps() -> Result<()> {
+    let pair = fleet_pair()?;
+    let panel = |end| Ask::range("sum by (zone) (rate(jobs_total[5m]))", minute(end - 100), minute(end), mins(1));
+    let steps = |origin| pair.transom.admin.metric("transom_steps_total", &format!(r#"origin="{origin}""#));
+    pair.check(&panel(140).wait(), Route::Panes)?;
+    assert_eq!((steps("computed")?, steps("reused")?), (101.0, 0.0));
+    pair.check(&panel(143), Route::Panes)?;
+    assert_eq!((steps("computed")?, steps("reused")?), (104.0, 98.0));
+    Ok(())
+}
+
+#[test]
+fn metrics_count_requests_by_route_and_reason() -> Result<()> {
+    let pair = fleet_pair()?;
+    pair.check_cold_and_warm(&busiest(), Route::Panes)?;
+    pair.check_forwarded(&busiest().bypass(), "bypass")?;
+    pair.check_forwarded(&Ask::now("sum("), "unparsed")?;
+    let metric = |name, labels| pair.transom.admin.metric(name, labels);
+    for (labels, count) in [
+        (r#"route="panes""#, 2.0),
+        (r#"route="upstream""#, 2.0),
+        (r#"reason="bypass""#, 1.0),
+        (r#"reason="unparsed""#, 1.0),
+    ] {
+        assert_eq!(metric("transom_requests_total", labels)?, count, "{labels}");
+    }
+    assert!(metric("transom_store_reads_total", "")? > 0.0);
+    Ok(())
+}
