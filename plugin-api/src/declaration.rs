@@ -123,7 +123,7 @@ pub enum ErrorKind {
     RelativeValue,
     /// The number of values: the estimate is an exact quantile for some rank within epsilon of the one asked.
     Rank,
-    /// The sum of the magnitudes of all keys' weights.
+    /// The sum of the magnitudes of all the weights that were added, before any of them cancel.
     ShareOfL1,
     /// The root of the sum of the squares of all keys' weights.
     ShareOfL2,
@@ -136,13 +136,15 @@ pub enum ErrorKind {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Capability {
-    /// Takes a merged state back out, without drift. See [`Declaration::supports`].
+    /// Takes a merged state back out, without drift in any estimate. See [`Declaration::supports`]. A key that is
+    /// heavy only once others have left may go unlisted, within the [`Margin`](crate::Margin).
     Subtract,
     /// Takes items back out, without drift.
     Delete,
     /// Estimates the size of an equi-join.
     Join,
-    /// An estimate does not depend on how the items were split and merged, but for float rounding.
+    /// An estimate does not depend on how the items were split and merged, but for float rounding. Its range, and
+    /// which keys are listed as heavy, still may.
     OrderFreeMerge,
     /// Lower and upper values always hold, not just with probability 1 - delta, so they can certify an exact answer.
     CertainBounds,
@@ -197,6 +199,11 @@ impl Cost {
     /// The expected size of a state of so many distinct keys, or so many values.
     pub fn state_bytes(&self, items: f64) -> f64 {
         self.bytes.min(items * self.bytes_per_item)
+    }
+
+    /// How much of its full size such a state has reached. `merge_ns` and `estimate_ns` shrink about in proportion.
+    pub fn fill(&self, items: f64) -> f64 {
+        if self.bytes > 0.0 { self.state_bytes(items) / self.bytes } else { 1.0 }
     }
 }
 

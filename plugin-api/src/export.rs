@@ -125,6 +125,9 @@ unsafe extern "C" fn call_family<F: Family>(request: &Request<'_>) -> Reply {
     guarded(|| serve::<F>(request, &request.columns.iter().map(states).collect::<Vec<_>>()))
 }
 
+/// Makes the state in one row of a column.
+type MakeState<'a, F> = &'a mut dyn FnMut(&mut F, usize) -> Result<<F as Family>::State, Refusal>;
+
 fn serve<F: Family>(request: &Request, columns: &[&[F::State]]) -> Result<Reply, Refusal> {
     let outputs = request.item_offsets.len().max(request.part_offsets.len()).saturating_sub(1);
     let items = |index| Items {
@@ -144,7 +147,7 @@ fn serve<F: Family>(request: &Request, columns: &[&[F::State]]) -> Result<Reply,
             family.estimate(&gathered, items(index), &ask, out)
         });
     }
-    let states = |count: usize, make: &mut dyn FnMut(&mut F, usize) -> Result<F::State, Refusal>| {
+    let states = |count: usize, make: MakeState<F>| {
         let mut family = family()?;
         column::<F>((0..count).map(|index| make(&mut family, index)))
     };

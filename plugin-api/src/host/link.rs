@@ -20,6 +20,13 @@ pub fn running_tag() -> CrashTag {
     RUNNING.get()
 }
 
+static OBSERVER: OnceLock<fn(&str, &str)> = OnceLock::new();
+
+/// Has `observer` called with the name and the cause, once for each plugin that is set aside. The first observer stays.
+pub fn on_set_aside(observer: fn(&str, &str)) {
+    OBSERVER.get_or_init(|| observer);
+}
+
 /// Runs plugin code, which does not unwind.
 pub(super) fn tagged<T>(tag: CrashTag, work: impl FnOnce() -> T) -> T {
     let outer = RUNNING.replace(tag);
@@ -47,7 +54,15 @@ impl Link {
 
     /// The first cause is the one that is kept.
     pub fn set_aside(&self, cause: impl Into<String>) -> Error {
-        Error::Fault { plugin: self.name.clone(), cause: self.fault.get_or_init(|| cause.into()).clone() }
+        let mut first = false;
+        let cause = self.fault.get_or_init(|| {
+            first = true;
+            cause.into()
+        });
+        if first && let Some(observer) = OBSERVER.get() {
+            observer(&self.name, cause);
+        }
+        Error::Fault { plugin: self.name.clone(), cause: cause.clone() }
     }
 
     pub fn refused(&self, reason: String) -> Error {

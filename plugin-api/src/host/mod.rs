@@ -14,7 +14,7 @@ mod operator;
 pub use batch::{Batch, Parts};
 pub use estimates::Estimates;
 pub use family::{Family, Sketches};
-pub use link::{CrashTag, running_tag};
+pub use link::{CrashTag, on_set_aside, running_tag};
 pub use load::{Linked, LoadError, Plugin};
 pub use operator::Operator;
 

@@ -1,0 +1,3 @@
+//! `count-min-heap` as a loadable library.
+
+transom_plugin_api::export_family!(transom_plugins::CountMinHeap);

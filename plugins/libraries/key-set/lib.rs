@@ -1,0 +1,3 @@
+//! `key-set` as a loadable library.
+
+transom_plugin_api::export_family!(transom_plugins::KeySet);

@@ -1,0 +1,3 @@
+//! `kll` as a loadable library.
+
+transom_plugin_api::export_family!(transom_plugins::Kll);
