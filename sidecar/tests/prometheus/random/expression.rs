@@ -176,7 +176,7 @@ impl Generator {
             0 => format!("({left} {} {})", self.pick(&["+", "-", "*"]), self.pick(&["2", "0.5", "-3"])),
             1 => format!("({} {sign} {left})", self.pick(&["100", "(time() % 60 > bool 20)", "scalar(count(level))"])),
             2 => format!("({left} {sign} on (app) group_left max by (app) ({}))", self.vector(precision, depth)),
-            3 => format!("(min by (zone) ({left}) {sign} on (zone) group_right {})", self.vector(precision, depth)),
+            3 => format!("(min by (zone) ({left}) {sign} on (zone) group_right () {})", self.vector(precision, depth)),
             4 if precision == Rounded => format!("({left} / (abs({}) + 1))", self.vector(Exact, depth)),
             _ => format!("({left} {sign} {})", self.vector(precision, depth)),
         }

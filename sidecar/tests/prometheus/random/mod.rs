@@ -96,9 +96,9 @@ fn check(pair: &Pair, ask: &Ask, tally: &mut Tally) -> Result<()> {
     }
     let actual = pair.transom.client.ask(ask).with_context(|| pair.transom.process.log())?;
     same_answer(&pair.store.client, ask, &expected, &actual).with_context(|| format!("by {:?}", actual.route()))?;
-    let has_verdict = answer.error.is_some()
-        || !answer.warnings.is_empty()
-        || answer.infos.iter().any(|info| !info.contains("might not be a counter"));
+    // Prometheus 2 has no infos, and gives this note as a warning.
+    let mut notes = answer.warnings.iter().chain(&answer.infos);
+    let has_verdict = answer.error.is_some() || notes.any(|note| !note.contains("might not be a counter"));
     tally.asks += 1;
     match (actual.route(), actual.reason()) {
         (Some(Route::Panes), _) => tally.telling += u64::from(!answer.rows.is_empty()),
