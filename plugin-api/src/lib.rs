@@ -8,6 +8,7 @@
 pub mod abi;
 mod ask;
 pub mod codec;
+pub mod conformance;
 mod declaration;
 #[doc(hidden)]
 pub mod export;

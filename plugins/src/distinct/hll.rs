@@ -14,7 +14,7 @@ use crate::sizing::{at_most, deviations, dimension, share};
 const SPREAD: f64 = 1.04;
 
 pub enum State {
-    /// Ascending.
+    /// Each key once.
     Exact(Box<[u64]>),
     Sketch(Box<dyn Registers>),
 }
@@ -28,34 +28,31 @@ pub struct Hll {
 
 impl Hll {
     fn combine(&mut self, parts: &[&State], items: Items) -> Result<State, Refusal> {
-        if let Some(keys) = self.few_keys(parts, items) {
-            return Ok(State::Exact(keys));
-        }
-        let mut all = registers::empty(self.precision);
-        all.add(items);
+        let (mut runs, mut sketches) = (vec![items], Vec::new());
         for part in parts {
             match part {
-                State::Exact(keys) => all.add(Items { keys, values: &[] }),
-                State::Sketch(part) => all.absorb(&**part)?,
+                State::Exact(keys) => runs.push(Items { keys, values: &[] }),
+                State::Sketch(registers) => sketches.push(&**registers),
             }
         }
-        Ok(State::Sketch(all))
+        let limit = (1 << self.precision) / size_of::<u64>();
+        if sketches.is_empty() && runs.iter().map(Items::len).sum::<usize>() <= limit {
+            return Ok(State::Exact(self.keys_of(&runs)));
+        }
+        let mut all = registers::empty(self.precision);
+        runs.iter().for_each(|&run| all.add(run));
+        sketches.iter().try_for_each(|&part| all.absorb(part))?;
+        // Registers are quicker to fill than a set, so they say first whether a set could be the smaller.
+        let keys = (sketches.is_empty() && all.count() <= 2.0 * limit as f64).then(|| self.keys_of(&runs));
+        Ok(keys.filter(|keys| keys.len() <= limit).map_or(State::Sketch(all), State::Exact))
     }
 
-    /// All the keys, if they take no more room than the registers.
-    fn few_keys(&mut self, parts: &[&State], items: Items) -> Option<Box<[u64]>> {
-        let exact = parts.iter().map(|part| if let State::Exact(keys) = part { Some(&**keys) } else { None });
-        let listed = exact.collect::<Option<Vec<_>>>()?.into_iter().flatten().copied();
-        let limit = (1 << self.precision) / size_of::<u64>();
+    fn keys_of(&mut self, runs: &[Items]) -> Box<[u64]> {
         self.seen.clear();
-        for key in listed.chain(items.weighted().map(|(key, _)| key)) {
-            if self.seen.insert(key) && self.seen.len() > limit {
-                return None;
-            }
-        }
-        let mut keys: Box<[_]> = self.seen.iter().copied().collect();
-        keys.sort_unstable();
-        Some(keys)
+        // Clearing takes time in proportion to capacity, which one large state would inflict on all later ones.
+        self.seen.shrink_to(4 * runs.iter().map(Items::len).sum::<usize>());
+        let keys = runs.iter().flat_map(Items::weighted).map(|(key, _)| key);
+        keys.filter(|&key| self.seen.insert(key)).collect()
     }
 }
 

@@ -81,8 +81,20 @@ impl Heap {
         let estimate = |key, weight| estimate(key, weight).of_key(key);
         match *ask {
             Ask::HeavyItems(n) => {
-                let candidates = self.entries.iter().map(|entry| estimate(entry.key, entry.weight)).collect();
-                let Interval { lower, upper } = self.unlisted;
+                // Among many candidates some light key collides with a heavy one in every row of a matrix. Choosing by
+                // estimate alone would list exactly those, so the heap's range has the last word.
+                let score = |entry: &Entry| {
+                    let value = estimate(entry.key, entry.weight).value;
+                    (entry.weight.narrowed(Interval::point(value)).upper, *entry)
+                };
+                let mut scored: Vec<_> = self.entries.iter().map(score).collect();
+                let listed = scored.len().min(n as usize);
+                if listed < scored.len() {
+                    scored.select_nth_unstable_by(listed, |a, b| b.0.total_cmp(&a.0).then(a.1.key.cmp(&b.1.key)));
+                }
+                let Interval { lower, upper } =
+                    scored.drain(listed..).fold(self.unlisted, |all, (_, cut)| all.hull(cut.weight));
+                let candidates = scored.iter().map(|(_, entry)| estimate(entry.key, entry.weight)).collect();
                 out.push_heaviest(n, candidates, Margin { error, unlisted_lower: lower, unlisted_upper: upper });
             }
             Ask::Weights(keys) => {
