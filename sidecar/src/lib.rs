@@ -1,1 +1,14 @@
-//! Transom.
+//! Transom, a query accelerator. `docs/architecture.md` says what each part does and must never know.
+
+pub mod executor;
+pub mod model;
+pub mod panes;
+pub mod plan;
+pub mod plugins;
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

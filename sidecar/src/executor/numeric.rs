@@ -1,5 +1,7 @@
 //! Float arithmetic that several operators share: sums that make up for rounding, variance, ordering and quantiles.
 
+use crate::model::{Reason, Result};
+
 /// Below this share of its terms' magnitude, a result shows how they were rounded.
 pub const CANCELLED: f64 = 1e-6;
 pub const LANES: usize = 8;
@@ -122,6 +124,11 @@ pub fn order_key(value: f64) -> i64 {
 #[inline(always)]
 pub fn from_order_key(key: i64) -> f64 {
     if key == i64::MIN { f64::NAN } else { f64::from_bits((key ^ ((key >> 63) & i64::MAX)) as u64) }
+}
+
+/// The store warns of a rank outside 0 to 1.
+pub fn check_ranks(ranks: &[f64]) -> Result<()> {
+    if ranks.iter().all(|rank| (0.0..=1.0).contains(rank)) { Ok(()) } else { Err(Reason::StoreVerdict) }
 }
 
 /// Where a quantile lies among sorted values.

@@ -1,5 +1,6 @@
 //! What flows between operators: rows of one value per step, streamed where possible and stored where not.
 
+use std::hash::Hash;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -7,18 +8,23 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Context;
-use crate::model::{Reservation, Result};
+use crate::model::{Labels, Reservation, Result};
 use crate::panes::{STALE_MARKER, SeriesSet};
 
 /// Stands where a row has no value. No result can have these bits, since they are a stale marker's.
 pub const ABSENT: f64 = f64::from_bits(STALE_MARKER);
 /// Roughly how many values are worth handing to another thread.
 const WORK_PER_PART: usize = 40_000;
+/// What a row costs beside its values.
+const ROW_BYTES: usize = 200;
 
 #[inline(always)]
 pub fn is_present(value: f64) -> bool {
     value.to_bits() != STALE_MARKER
 }
+
+/// One number for each step.
+pub type Scalar = Arc<[f64]>;
 
 /// Takes a row's number and its values, which it may overwrite.
 pub type Sink<'a> = dyn FnMut(usize, &mut [f64]) -> Result<()> + 'a;
@@ -29,6 +35,11 @@ pub type Sink<'a> = dyn FnMut(usize, &mut [f64]) -> Result<()> + 'a;
 pub trait Rows: Send + Sync {
     fn parts(&self) -> usize;
     fn visit(&self, part: usize, sink: &mut Sink) -> Result<()>;
+
+    /// The rows, if they are held in memory already.
+    fn stored(&self) -> Option<&Frame> {
+        None
+    }
 }
 
 #[derive(Clone)]
@@ -78,6 +89,9 @@ impl Vector {
     }
 
     pub fn collect(&self, context: &Context) -> Result<Frame> {
+        if let Some(frame) = self.rows.stored() {
+            return Ok(Frame { series: self.series.clone(), ..frame.clone() });
+        }
         let blocks = self.fold(context, || Block::new(context), |block, row, values| block.push(row, values))?;
         Ok(Frame::new(self.series.clone(), self.steps, blocks))
     }
@@ -195,6 +209,15 @@ impl Frame {
         Ok(Self::new(series, steps, blocks))
     }
 
+    /// A frame of the few rows that a caller has at hand.
+    pub fn of_rows(context: &Context, steps: usize, rows: Vec<(Labels, Vec<f64>)>) -> Result<Self> {
+        let (labels, values): (_, Vec<_>) = rows.into_iter().unzip();
+        Self::build(context, SeriesSet::passing(labels), steps, 0, |row, out| {
+            out.copy_from_slice(&values[row]);
+            Ok(())
+        })
+    }
+
     #[inline]
     pub fn row(&self, row: usize) -> Option<&[f64]> {
         let (block, place) = self.stored.places[row]?;
@@ -227,6 +250,10 @@ impl From<Frame> for Vector {
 }
 
 impl Rows for Frame {
+    fn stored(&self) -> Option<&Frame> {
+        Some(self)
+    }
+
     fn parts(&self) -> usize {
         parts_for(self.cells())
     }
@@ -240,5 +267,32 @@ impl Rows for Frame {
             }
         }
         Ok(())
+    }
+}
+
+/// Values set one at a time, for rows that are known by a key and kept in the order of their first value.
+pub struct Cells<K> {
+    steps: usize,
+    places: foldhash::HashMap<K, usize>,
+    rows: Vec<(Labels, Vec<f64>)>,
+    reservation: Reservation,
+}
+
+impl<K: Hash + Eq> Cells<K> {
+    pub fn new(context: &Context, steps: usize) -> Result<Self> {
+        Ok(Self { steps, places: Default::default(), rows: Vec::new(), reservation: context.store.reserve(0)? })
+    }
+
+    pub fn at(&mut self, key: K, labels: impl FnOnce() -> Labels, step: usize) -> Result<&mut f64> {
+        let place = *self.places.entry(key).or_insert(self.rows.len());
+        if place == self.rows.len() {
+            self.reservation.grow_to((place + 1) * (self.steps * size_of::<f64>() + ROW_BYTES))?;
+            self.rows.push((labels(), vec![ABSENT; self.steps]));
+        }
+        Ok(&mut self.rows[place].1[step])
+    }
+
+    pub fn finish(self, context: &Context) -> Result<Vector> {
+        Ok(Frame::of_rows(context, self.steps, self.rows)?.into())
     }
 }

@@ -153,6 +153,16 @@ impl Grouping {
         Self::Without(vec![METRIC_NAME.into()])
     }
 
+    /// This grouping, but one that lists what to leave out leaves out the metric name too.
+    pub fn ignoring_name(&self) -> Self {
+        match self {
+            Self::Without(names) if self.keeps(METRIC_NAME.as_bytes()) => {
+                Self::Without([names, &[METRIC_NAME.into()][..]].concat())
+            }
+            _ => self.clone(),
+        }
+    }
+
     pub fn keeps(&self, name: &[u8]) -> bool {
         let (Self::By(names) | Self::Without(names)) = self;
         names.iter().any(|listed| listed.as_bytes() == name) == matches!(self, Self::By(_))

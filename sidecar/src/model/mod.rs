@@ -1,6 +1,7 @@
 //! The plain values that every other part speaks in. Nothing here does I/O.
 
 mod digest;
+mod floats;
 mod labels;
 mod memory;
 mod pattern;
@@ -9,6 +10,7 @@ mod selector;
 mod time;
 
 pub use digest::Digest;
+pub use floats::{plain_float, write_float};
 pub use labels::{Grouping, Labels, LabelsBuilder, METRIC_NAME};
 pub use memory::{Budget, Reservation};
 pub use pattern::Pattern;

@@ -26,6 +26,8 @@ pub struct AccumulatorPane {
     extents: Vec<Extent>,
     /// Series that hold something other than plain floats here. Sorted.
     pub foreign: Vec<SeriesId>,
+    /// No accumulator stands for more samples than this.
+    pub longest_run: usize,
 }
 
 impl AccumulatorPane {
@@ -40,7 +42,8 @@ impl AccumulatorPane {
         });
         let states = BySeries::new(states.collect());
         extents.shrink_to_fit();
-        Self { states, extents, foreign }
+        let longest_run = extents.iter().map(|extent| extent.count as usize).max().unwrap_or_default();
+        Self { states, extents, foreign, longest_run }
     }
 
     #[inline(always)]

@@ -18,6 +18,8 @@ pub struct SamplePane {
     /// Equal for panes of one source with equal content.
     pub checksum: u64,
     pub samples: usize,
+    /// No series has more samples than this.
+    pub longest_run: usize,
     /// Series that hold something other than plain floats here, such as native histograms. Sorted.
     pub foreign: Vec<SeriesId>,
     runs: BySeries<Run>,
@@ -50,6 +52,14 @@ impl SamplePane {
     #[inline(always)]
     pub fn append_values(&self, run: &Run, range: Range<usize>, out: &mut Vec<f64>) {
         run.values.unpack(&self.packed, range, out);
+    }
+
+    /// Appends the values that a series has inside `slice`.
+    #[inline]
+    pub fn append_within(&self, id: SeriesId, slice: Slice, out: &mut Vec<f64>) {
+        if let Some(run) = self.run(id) {
+            self.append_values(run, self.timing(run.timing).within(slice), out);
+        }
     }
 
     /// This pane and the one that follows it, as one.
@@ -143,6 +153,7 @@ impl SamplePaneBuilder {
         let runs = BySeries::new(runs);
         let checksum = xxh3_64_with_seed(bytemuck::cast_slice(&foreign), checksum);
         let bytes = packed.len() + runs.bytes() + timing_bytes + size_of_val(&*foreign);
-        SamplePane { slice, checksum, samples, foreign, runs, timings, packed, bytes }
+        let longest_run = timings.iter().map(|timing| timing.all().len()).max().unwrap_or_default();
+        SamplePane { slice, checksum, samples, longest_run, foreign, runs, timings, packed, bytes }
     }
 }

@@ -91,6 +91,7 @@ impl Weigh for Selection {
 pub struct Groups {
     pub of_row: Vec<u32>,
     pub series: Arc<SeriesSet>,
+    numbers: HashTable<u32>,
     bytes: usize,
 }
 
@@ -109,7 +110,13 @@ impl Groups {
 
     fn from_table(of_row: Vec<u32>, table: SeriesTable, identity: Option<Digest>) -> Self {
         let bytes = table.bytes + size_of_val(&*of_row);
-        Self { of_row, series: Arc::new(SeriesSet { identity, labels: table.labels }), bytes }
+        Self { of_row, series: Arc::new(SeriesSet { identity, labels: table.labels }), numbers: table.ids, bytes }
+    }
+
+    /// The group that has these labels.
+    pub fn find(&self, labels: &Labels) -> Option<usize> {
+        let found = self.numbers.find(labels.fingerprint(), |&group| *labels == self.series.labels[group as usize]);
+        found.map(|&group| group as usize)
     }
 
     pub fn count(&self) -> usize {

@@ -42,7 +42,7 @@ impl WindowFunction {
     }
 
     pub fn keeps_name(&self) -> bool {
-        matches!(self, Self::Latest | Self::LatestTime | Self::LastOverTime)
+        matches!(self, Self::Latest | Self::LastOverTime)
     }
 }
 

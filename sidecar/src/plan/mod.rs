@@ -3,11 +3,16 @@
 mod functions;
 mod op;
 mod print;
+mod reads;
+mod summary;
 
 use foldhash::HashMap;
 
 pub use functions::{Aggregation, BinaryOp, DateField, MathFunction, SetOp, WindowFunction};
 pub use op::{Anchor, Cardinality, Direction, Length, Number, Op, Relabel, Semantics, Span, Type};
+
+pub use reads::Read;
+pub use summary::{Heap, Sketch, Slide, Summarize, Weight};
 
 use crate::model::Digest;
 
@@ -85,7 +90,7 @@ impl Plan {
                 _ => Digest::of(op),
             };
             let takes_parameter = matches!(op, Op::Window { .. } | Op::Aggregate { .. } | Op::Rank { .. })
-                || matches!(op, Op::HistogramQuantile);
+                || matches!(op, Op::HistogramQuantile { .. });
             let is_parameter = |input: &&NodeId| takes_parameter && self.number(**input).is_some();
             let inputs: Vec<_> = inputs.iter().filter(|input| !is_parameter(input)).map(|id| shapes[id.0]).collect();
             shapes.push(Digest::of((own, inputs)));

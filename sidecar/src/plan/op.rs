@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use super::{Aggregation, BinaryOp, DateField, MathFunction, SetOp, WindowFunction};
+use super::{Aggregation, BinaryOp, DateField, MathFunction, SetOp, Sketch, Summarize, WindowFunction};
 use crate::model::{Grid, Grouping, Labels, Millis, Pattern, Selector, Slice, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +73,9 @@ pub enum Op {
     /// `[vector]`
     Sort(Direction),
     /// `[buckets, rank]`
-    HistogramQuantile,
+    HistogramQuantile {
+        origin: usize,
+    },
     /// `[vector]`
     Relabel(Relabel),
     /// `[vector]`: 1, under these labels, at the steps where it is empty.
@@ -82,6 +84,16 @@ pub enum Op {
     ToScalar,
     /// `[scalar]`
     ToVector,
+    /// `[samples, vector]`: the series whose `on` labels are those of a row of the vector, at any step.
+    SemiJoin {
+        on: Grouping,
+    },
+    /// `[vector, scalar]`: the vector, provided that no value is within this share of itself from the scalar.
+    Clear {
+        margin: Number,
+    },
+    /// Work that a sketch family does.
+    Summary(Sketch, Summarize),
 }
 
 /// A float that is equal to itself, so that plans can be compared.
@@ -154,6 +166,8 @@ pub struct Semantics {
     pub closed_windows: bool,
     /// Whether the store's sums and averages make up for rounding.
     pub compensated_sums: bool,
+    /// Whether an aggregation's parameter is read at every step, and not just at the first.
+    pub stepwise_parameters: bool,
     /// The start and end of the whole query, for plans anchored to them.
     pub query: (Time, Time),
 }

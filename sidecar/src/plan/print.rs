@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use promql_parser::util::display_duration;
 
-use super::{Anchor, Cardinality, Length, NodeId, Op, Plan, Relabel, Span};
+use super::{Anchor, Cardinality, Heap, Length, NodeId, Op, Plan, Relabel, Span, Summarize};
 use crate::model::Millis;
 
 impl Display for Plan {
@@ -52,14 +52,38 @@ impl Display for Op {
             Self::CountValues { label, by } => write!(out, "count values as {label} {by}"),
             Self::Rank { direction, by } => write!(out, "grouped sort {direction} and limit {by}"),
             Self::Sort(direction) => write!(out, "sort {direction}"),
-            Self::HistogramQuantile => write!(out, "histogram quantile"),
+            Self::HistogramQuantile { .. } => write!(out, "histogram quantile"),
             Self::Relabel(Relabel::Replace { target, .. } | Relabel::Join { target, .. }) => {
                 write!(out, "relabel {target}")
             }
             Self::Absent(labels) => write!(out, "absent {labels:?}"),
             Self::ToScalar => write!(out, "to scalar"),
             Self::ToVector => write!(out, "to vector"),
+            Self::SemiJoin { on } => write!(out, "semi-join {on}"),
+            Self::Clear { margin } => write!(out, "check that no value is within {:.3} of the threshold", margin.0),
+            Self::Summary(sketch, summarize) => write!(out, "{}: {summarize}", sketch.family),
         }
+    }
+}
+
+impl Display for Summarize {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Windows { statistic, span, slide, .. } => {
+                write!(out, "estimate {statistic:?} from panes {span}, sliding by {slide}")
+            }
+            Self::Heaviest(heap) => write!(out, "estimate the heaviest from {heap}"),
+            Self::Candidates(heap) => write!(out, "certify candidates from {heap}"),
+            Self::Rank { by } => write!(out, "build heaps {by} and estimate the heaviest"),
+            Self::Quantile { by, .. } => write!(out, "build {by} and estimate a quantile"),
+            Self::JoinSize => write!(out, "build both sides and estimate their join"),
+        }
+    }
+}
+
+impl Display for Heap {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        write!(out, "{}-weighted heap panes {} {}, keyed {}", self.weight, self.span, self.by, self.key)
     }
 }
 

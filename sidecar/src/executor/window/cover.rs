@@ -20,55 +20,58 @@ fn touched(windows: &[Slice], tile: Slice) -> Option<(Slice, bool)> {
     Some((first.hull(*last).intersection(tile), last.start <= tile.start && first.end >= tile.end))
 }
 
-enum Tile {
-    /// The slice of a pane, and the part of it that is wanted.
-    Samples(Slice, Slice),
-    Summary(Slice),
+/// The sealed tiles that some windows touch, each kind in time order.
+#[derive(Default)]
+pub struct Tiles {
+    /// Tiles that no window cuts.
+    pub whole: Vec<Slice>,
+    /// Tiles whose samples are needed.
+    pub cut: Vec<Slice>,
 }
 
-/// The sealed tiles that the windows touch, in time order.
-fn tiles(scan: &dyn Scan, windows: &[Slice], summarize: bool) -> Vec<Tile> {
-    let (Some(first), Some(last)) = (windows.first(), windows.last()) else { return Vec::new() };
-    let sealed = Slice::new(first.start, last.end.min(scan.sealed_until()));
-    let widest = WIDTHS.len() - 1;
-    let mut pending: Vec<_> = sealed.tiles(scan.width() * WIDTHS[widest]).map(|tile| (tile, widest)).collect();
-    let mut newest_first = Vec::new();
-    while let Some((tile, level)) = pending.pop() {
-        let Some((wanted, is_whole)) = touched(windows, tile).filter(|_| tile.start < sealed.end) else { continue };
-        if summarize && is_whole && tile.end <= sealed.end {
-            newest_first.push(Tile::Summary(tile));
-        } else if level == 0 {
-            newest_first.push(Tile::Samples(tile, wanted));
-        } else {
-            pending.extend(tile.tiles(scan.width() * WIDTHS[level - 1]).map(|part| (part, level - 1)));
+impl Tiles {
+    pub fn of(scan: &dyn Scan, windows: &[Slice], summarize: bool) -> Self {
+        let mut tiles = Self::default();
+        let (Some(first), Some(last)) = (windows.first(), windows.last()) else { return tiles };
+        let sealed = Slice::new(first.start, last.end.min(scan.sealed_until()));
+        let widest = WIDTHS.len() - 1;
+        let mut pending: Vec<_> = sealed.tiles(scan.width() * WIDTHS[widest]).map(|tile| (tile, widest)).collect();
+        while let Some((tile, level)) = pending.pop() {
+            let Some((_, is_whole)) = touched(windows, tile).filter(|_| tile.start < sealed.end) else { continue };
+            if summarize && is_whole && tile.end <= sealed.end {
+                tiles.whole.push(tile);
+            } else if level == 0 {
+                tiles.cut.push(tile);
+            } else {
+                pending.extend(tile.tiles(scan.width() * WIDTHS[level - 1]).map(|part| (part, level - 1)));
+            }
         }
+        tiles.whole.reverse();
+        tiles.cut.reverse();
+        tiles
     }
-    newest_first.reverse();
-    newest_first
+
+    /// The samples that the windows need beside the whole tiles, in time order.
+    pub fn edges(&self, scan: &dyn Scan, windows: &[Slice]) -> Result<Vec<Piece>> {
+        let panes = scan.sealed(&self.cut, true)?.into_iter().chain(scan.open().iter().cloned());
+        Ok(panes.filter_map(|pane| touched(windows, pane.slice).map(|found| Piece::Samples(pane, found.0))).collect())
+    }
 }
 
 /// The pieces, in time order, that hold all that the windows need.
 pub fn cover(context: &Context, scan: &dyn Scan, windows: &[Slice], using: Option<Accumulator>) -> Result<Vec<Piece>> {
-    let tiles = tiles(scan, windows, using.is_some());
-    let (mut raw, mut summarized) = (Vec::new(), Vec::new());
-    for tile in &tiles {
-        match *tile {
-            Tile::Samples(slice, _) => raw.push(slice),
-            Tile::Summary(slice) => summarized.push(slice),
-        }
+    let tiles = Tiles::of(scan, windows, using.is_some());
+    let Some(accumulator) = using else { return tiles.edges(scan, windows) };
+    let accumulators = summary_panes(context, scan, &accumulator, &tiles.whole, &tiles.cut)?;
+    let mut whole = tiles.whole.iter().zip(accumulators).peekable();
+    let mut pieces = Vec::new();
+    for edge in tiles.edges(scan, windows)? {
+        let is_older = |(tile, _): &(&Slice, _)| matches!(&edge, Piece::Samples(_, wanted) if tile.start < wanted.start);
+        pieces.extend(std::iter::from_fn(|| whole.next_if(is_older)).map(|(_, pane)| Piece::Accumulators(pane)));
+        pieces.push(edge);
     }
-    let mut accumulators = match using {
-        Some(accumulator) => summary_panes(context, scan, &accumulator, &summarized, &raw)?,
-        None => Vec::new(),
-    }
-    .into_iter();
-    let mut samples = scan.sealed(&raw, true)?.into_iter();
-    let sealed = tiles.iter().filter_map(|tile| match tile {
-        Tile::Samples(_, wanted) => samples.next().map(|pane| Piece::Samples(pane, *wanted)),
-        Tile::Summary(_) => accumulators.next().map(Piece::Accumulators),
-    });
-    let open = scan.open().iter().filter_map(|pane| Some(Piece::Samples(pane.clone(), touched(windows, pane.slice)?.0)));
-    Ok(sealed.chain(open).collect())
+    pieces.extend(whole.map(|(_, pane)| Piece::Accumulators(pane)));
+    Ok(pieces)
 }
 
 /// A kind of pane that is built from samples, and whose neighbours merge into wider ones.
@@ -163,7 +166,8 @@ fn accumulate(
     let mut foreign: Vec<SeriesId> = pieces.iter().flat_map(Piece::foreign).copied().collect();
     foreign.sort_unstable();
     foreign.dedup();
-    let ids: Vec<_> = (0..scan.source_series() as SeriesId).filter(|id| foreign.binary_search(id).is_err()).collect();
+    let mut ids = scan.summarized_series();
+    ids.retain(|id| foreign.binary_search(id).is_err());
     let timelines = Timelines::new(pieces, vec![slice], &ids)?;
     let start = || Ok(Vec::new());
     let entries = in_parallel(context, timelines.parts(), start, |entries, part| {

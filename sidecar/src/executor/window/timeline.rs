@@ -34,6 +34,13 @@ impl Piece {
         }
     }
 
+    pub fn longest_run(&self) -> usize {
+        match self {
+            Self::Samples(pane, _) => pane.longest_run,
+            Self::Accumulators(pane) => pane.longest_run,
+        }
+    }
+
     /// About how many values each series has here.
     fn values_per_series(&self) -> usize {
         let Self::Samples(pane, wanted) = self else { return 2 };
