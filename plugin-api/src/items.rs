@@ -7,13 +7,20 @@ pub struct Items<'a> {
     pub values: &'a [f64],
 }
 
-impl Items<'_> {
+impl<'a> Items<'a> {
     pub fn len(&self) -> usize {
         self.keys.len().max(self.values.len())
     }
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The items in runs of `length`, of which the last may be shorter.
+    pub fn chunks(self, length: usize) -> impl Iterator<Item = Items<'a>> {
+        let (mut keys, mut values) = (self.keys.chunks(length), self.values.chunks(length));
+        let next = move || Self { keys: keys.next().unwrap_or_default(), values: values.next().unwrap_or_default() };
+        std::iter::repeat_with(next).take_while(|run| !run.is_empty())
     }
 
     /// Each key with its weight. A key without a value weighs 1, and a value without a key is a key that weighs 1.

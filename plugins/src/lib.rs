@@ -1,7 +1,7 @@
 //! The sketch families and operators that ship with Transom.
 //!
 //! Two exports in one binary would collide, so all logic lives here and each crate under `libraries/` exports one
-//! plugin. The costs that families declare are read from `cargo bench -p transom-plugins`.
+//! plugin. The costs that families declare are read from the `families` benchmark.
 
 mod distinct;
 mod frequency;

@@ -34,7 +34,7 @@ pub struct DistinctOverTime(Occurrences);
 
 impl Operator for DistinctOverTime {
     fn declare() -> OperatorDeclaration {
-        OperatorDeclaration::new("distinct_over_time", "The number of different values in the window", 8.0)
+        OperatorDeclaration::new("distinct_over_time", "The number of different values in the window", 7.0)
     }
 
     fn evaluate(&mut self, values: &[f64]) -> Result<Option<f64>, Refusal> {
@@ -48,7 +48,7 @@ pub struct EntropyOverTime(Occurrences);
 
 impl Operator for EntropyOverTime {
     fn declare() -> OperatorDeclaration {
-        OperatorDeclaration::new("entropy_over_time", "The Shannon entropy of the window's values, in bits", 12.0)
+        OperatorDeclaration::new("entropy_over_time", "The Shannon entropy of the window's values, in bits", 8.0)
     }
 
     fn evaluate(&mut self, values: &[f64]) -> Result<Option<f64>, Refusal> {

@@ -77,7 +77,7 @@ impl Family for Hll {
         let bound = Bound { epsilon: (spread / registers.sqrt()).min(grant.epsilon), delta: grant.delta };
         let cost = Cost {
             update_ns: 5.0,
-            merge_ns: 0.1 * registers,
+            merge_ns: 1.7 * registers,
             estimate_ns: 200.0 + registers,
             bytes: registers,
             bytes_per_item: size_of::<u64>() as f64,
@@ -109,6 +109,9 @@ impl Family for Hll {
     }
 
     fn estimate(&mut self, parts: &[&State], edge: Items, ask: &Ask, out: &mut Answer) -> Result<(), Refusal> {
+        if let ([only], true) = (parts, edge.is_empty()) {
+            return self.answer(only, ask, out);
+        }
         let all = self.combine(parts, edge)?;
         self.answer(&all, ask, out)
     }

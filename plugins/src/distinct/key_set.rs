@@ -45,9 +45,9 @@ impl Family for KeySet {
         // It never stops growing, so its costs are stated for the most keys that an answer can hold.
         let (keys, bytes_per_item) = (f64::from(u32::MAX), size_of::<(u64, i64)>() as f64);
         let cost = Cost {
-            update_ns: 20.0,
-            merge_ns: 15.0 * keys,
-            estimate_ns: 3.0 * keys,
+            update_ns: 9.0,
+            merge_ns: 12.0 * keys,
+            estimate_ns: 0.3 * keys,
             bytes: bytes_per_item * keys,
             bytes_per_item,
         };

@@ -17,6 +17,7 @@ use super::interval::Interval;
 use crate::sizing::{at_most, dimension, malformed, not_contained, share};
 
 const MOST_COUNTERS: usize = 1 << 24;
+const SHORTEST_RUN: usize = 1 << 13;
 pub const MOST_ROWS: usize = 63;
 
 /// The dimensions that meet a grant.
@@ -69,12 +70,16 @@ pub struct WithHeap<M> {
 }
 
 impl<M: Matrix> WithHeap<M> {
+    /// This many keys take the room of the matrix and its heap.
+    fn exact_limit(&self) -> usize {
+        self.rows * self.columns * size_of::<f64>() / ENTRY_BYTES as usize + self.keys
+    }
+
     /// Leaves the heap uncut.
     fn combine(&mut self, parts: &[&State<M>], items: Items) -> Result<State<M>, Refusal> {
         let (sketched, exact): (Vec<&State<M>>, Vec<_>) = parts.iter().partition(|part| part.matrix.is_some());
         let tally = self.uniter.unite(exact.iter().map(|part| &part.heap), items)?;
-        let exact_limit = self.rows * self.columns * size_of::<f64>() / ENTRY_BYTES as usize + self.keys;
-        if sketched.is_empty() && tally.entries.len() <= exact_limit {
+        if sketched.is_empty() && tally.entries.len() <= self.exact_limit() {
             return Ok(State { heap: tally, matrix: None });
         }
         let mut matrix = self.sketch(&tally);
@@ -138,8 +143,8 @@ impl<M: Matrix> Family for WithHeap<M> {
         let keys = at_most(MOST_KEYS, keys.max(grant.capacity.into()), "keys")? as f64;
         let cost = Cost {
             update_ns: 15.0 + 3.0 * rows,
-            merge_ns: 0.5 * counters + 15.0 * keys,
-            estimate_ns: 500.0 + 0.5 * counters + 8.0 * rows * keys,
+            merge_ns: 0.35 * counters + 7.0 * keys,
+            estimate_ns: 500.0 + 0.5 * counters + 3.0 * rows * keys,
             bytes: 8.0 * counters + ENTRY_BYTES * keys,
             bytes_per_item: ENTRY_BYTES,
         };
@@ -153,7 +158,13 @@ impl<M: Matrix> Family for WithHeap<M> {
     }
 
     fn build(&mut self, items: Items) -> Result<State<M>, Refusal> {
-        self.combine(&[], items).map(|state| self.stored(state))
+        // In runs, so that the tally of a long input stays in the processor's cache.
+        let mut state = None;
+        for run in items.chunks((2 * self.exact_limit()).max(SHORTEST_RUN)) {
+            let all = self.combine(state.as_ref().as_slice(), run)?;
+            state = Some(self.stored(all));
+        }
+        Ok(state.unwrap_or(State { heap: Heap::default(), matrix: None }))
     }
 
     fn merge(&mut self, parts: &[&State<M>]) -> Result<State<M>, Refusal> {

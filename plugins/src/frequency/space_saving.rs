@@ -29,8 +29,8 @@ impl Family for SpaceSaving {
         let keys = at_most(MOST_KEYS, grant.epsilon.recip().max(grant.capacity.into()), "keys")? as f64;
         let cost = Cost {
             update_ns: 15.0,
-            merge_ns: 15.0 * keys,
-            estimate_ns: 200.0 + 10.0 * keys,
+            merge_ns: 6.0 * keys,
+            estimate_ns: 200.0 + 12.0 * keys,
             bytes: ENTRY_BYTES * keys,
             bytes_per_item: ENTRY_BYTES,
         };

@@ -87,8 +87,8 @@ impl Family for UnivMon {
         let needed = (SPREAD * deviations(grant.delta) / grant.epsilon).powi(2);
         let keys = at_most(MOST_KEYS, needed.max(64.0), "keys in each layer")?;
         let cost = Cost {
-            update_ns: 150.0,
-            merge_ns: 2000.0 * keys as f64,
+            update_ns: 90.0,
+            merge_ns: 15_000.0 * keys as f64,
             estimate_ns: 500.0 * keys as f64,
             bytes: sketch_bytes(keys),
             bytes_per_item: ENTRY_BYTES,

@@ -101,7 +101,7 @@ impl Family for Kll {
         let k = at_most(MOST_K, (spread / grant.epsilon).max(8.0), "values in the top level")? as f64;
         let bound = Bound { epsilon: (spread / k).min(grant.epsilon), delta: grant.delta };
         let cost = Cost {
-            update_ns: 40.0,
+            update_ns: 30.0,
             merge_ns: 25.0 * k,
             estimate_ns: 500.0 + 30.0 * k,
             bytes: (VALUES_PER_K * size_of::<f64>()) as f64 * k,

@@ -1,7 +1,7 @@
 //! The hard cases for families of values.
 
-use transom_plugin_api::conformance::Data;
-use transom_plugin_api::host::{Error, Sketches};
+use transom_plugin_api::conformance::{Data, Shape};
+use transom_plugin_api::host::{Batch, Error, Part, Parts, Sketches};
 use transom_plugin_api::{Ask, Quantiles, RankMethod};
 
 use crate::Sized;
@@ -53,5 +53,29 @@ fn ddsketch_refuses_to_subtract_what_it_never_held() {
     for count in [5, 500] {
         let (whole, part) = (sized.build(&values(vec![1.0; count])), sized.build(&values([2.0])));
         assert!(matches!(sized.family.subtract(&whole, &part), Err(Error::Refused { .. })));
+    }
+}
+
+#[test]
+fn ddsketch_answers_alike_from_a_pane_with_an_edge_and_from_one_state() {
+    let sized = Sized::new("ddsketch", 0.01, 0.01);
+    let odd = [f64::NAN, f64::NEG_INFINITY, f64::INFINITY, 0.0, -3.0, 1.0, 1.001];
+    for seed in 0..3000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut data = Data::values(Shape::ALL[seed as usize % 3], random.usize(1..600), seed);
+        let (share, kinds) = (random.f64() * 1.5, random.usize(..odd.len()));
+        for value in &mut data.values {
+            *value = if random.f64() < share { odd[random.usize(kinds..odd.len())] } else { *value };
+        }
+        let (pane, edge) = data.split_at(random.usize(..=data.values.len()));
+        let rank = [0.5, 0.9, 0.99, 1.0, random.f64()][random.usize(..5)];
+        let method = [RankMethod::Interpolated, RankMethod::Nearest][random.usize(..2)];
+        let ask = Ask::Quantiles(Quantiles { ranks: &[rank], method });
+
+        let parts = Parts { columns: &[&sized.build(&pane)], offsets: &[0, 1], parts: &[Part { column: 0, row: 0 }] };
+        let edges = Batch { offsets: &[0, edge.values.len() as u32], keys: &[], values: &edge.values };
+        let fused = sized.family.estimate(&sized.sizing.params, parts, Some(edges), &ask).unwrap();
+        let whole = sized.answer(&sized.build(&data), ask).0;
+        assert_eq!(format!("{:?}", fused.row(0)), format!("{whole:?}"), "seed {seed}");
     }
 }

@@ -26,7 +26,11 @@ impl Block {
 
     #[inline]
     pub fn total(&self) -> u64 {
-        u64::from(self.digits.iter().map(|&digit| u32::from(digit)).sum::<u32>()) << (self.head & 63)
+        // Adds the digits in four lanes of 16 bits, which the multiplication then sums into the top one.
+        const EVEN: u64 = 0x00ff_00ff_00ff_00ff;
+        let (digits, pairs) = (u128::from_le_bytes(self.digits), |word: u64| (word & EVEN) + (word >> 8 & EVEN));
+        let lanes = pairs(digits as u64) + pairs((digits >> 64) as u64);
+        lanes.wrapping_mul(0x0001_0001_0001_0001) >> 48 << (self.head & 63)
     }
 
     #[inline]

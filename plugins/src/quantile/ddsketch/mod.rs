@@ -21,6 +21,8 @@ use crate::sizing::{at_most, dimension, malformed, not_contained};
 const EXACT_LIMIT: u64 = 32;
 /// The mapping's table has twelve bits for the bucket.
 const MOST_PER_OCTAVE: usize = 4000;
+/// With fewer raw values, counting them all is quicker than a second walk.
+const FLOOR_PAYS_FROM: usize = 16;
 /// The spread of a typical series, for costs.
 const TYPICAL_OCTAVES: f64 = 7.0;
 
@@ -72,12 +74,14 @@ impl DdSketch {
         true
     }
 
-    fn count_values(&mut self, values: &[f64], mut extremes: Extremes) -> Extremes {
-        for &value in values {
-            self.histogram.add(self.mapping.bucket(value));
-            extremes = extremes.with_value(value);
-        }
-        extremes
+    #[inline]
+    fn count_value(&mut self, value: f64, extremes: Extremes) -> Extremes {
+        self.histogram.add(self.mapping.bucket(value));
+        extremes.with_value(value)
+    }
+
+    fn count_values(&mut self, values: &[f64], extremes: Extremes) -> Extremes {
+        values.iter().fold(extremes, |extremes, &value| self.count_value(value, extremes))
     }
 
     fn count_parts(&mut self, parts: &[&State], extremes: Extremes) -> Extremes {
@@ -121,9 +125,9 @@ impl Family for DdSketch {
         let per_octave = at_most(MOST_PER_OCTAVE, needed, "buckets between two powers of two")? as f64;
         let blocks = (TYPICAL_OCTAVES * per_octave / WIDTH as f64).ceil();
         let cost = Cost {
-            update_ns: 3.0,
-            merge_ns: 15.0 + 2.0 * blocks,
-            estimate_ns: 100.0 + 10.0 * blocks,
+            update_ns: 4.0,
+            merge_ns: 30.0 + 2.0 * blocks,
+            estimate_ns: 100.0 + 5.0 * blocks,
             bytes: size_of::<State>() as f64 + size_of::<Block>() as f64 * blocks,
             bytes_per_item: size_of::<f64>() as f64,
         };
@@ -155,15 +159,30 @@ impl Family for DdSketch {
             quantiles.answer_exactly(&mut self.values, out);
             return Ok(());
         }
-        let mut all = self.count_values(edge.values, Extremes::NONE);
-        let mut lists = Vec::with_capacity(parts.len() + 1);
+        let (mut lists, mut listed, mut all) = (Vec::with_capacity(parts.len() + 1), 0, Extremes::NONE);
         for part in parts {
             match &part.0 {
                 Form::Exact(values) => all = self.count_values(values, all),
-                Form::Sketch { blocks, extremes, .. } => {
+                Form::Sketch { blocks, count, extremes } => {
                     lists.push(&**blocks);
+                    listed += count;
                     all = all.with(*extremes);
                 }
+            }
+        }
+        // The sketches alone put a floor under a high quantile, and raw values below that floor need no bucket.
+        let lowest_rank = quantiles.ranks.iter().copied().fold(1.0, f64::min);
+        let lowest = ((lowest_rank * count as f64) as u64).saturating_sub(2);
+        let floor = if edge.values.len() >= FLOOR_PAYS_FROM && lowest >= count / 2 && count - lowest <= listed {
+            self.mapping.estimate(Walk::new(&lists, count, &mut self.passed).floor_at(lowest)).lower
+        } else {
+            f64::NEG_INFINITY
+        };
+        for &value in edge.values {
+            if value < floor {
+                all.least = f64::NEG_INFINITY;
+            } else {
+                all = self.count_value(value, all);
             }
         }
         self.histogram.drain_into(&mut self.blocks);
