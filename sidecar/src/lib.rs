@@ -4,7 +4,9 @@ pub mod executor;
 pub mod model;
 pub mod panes;
 pub mod plan;
+pub mod planner;
 pub mod plugins;
+pub mod promql;
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

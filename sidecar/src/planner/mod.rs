@@ -1,0 +1,132 @@
+//! Lists the ways to answer a plan, drops those that miss the grant or do not bind, and orders the rest by cost.
+//!
+//! It names no family, and knows no protocol and no store.
+
+mod cost;
+mod grant;
+mod guarantee;
+mod sites;
+
+use std::fmt;
+
+use transom_plugin_api::host::Family;
+
+pub use cost::{BYTES_PER_SAMPLE, Cost, Demands, Facts, SourceFacts, store_time};
+pub use grant::{ErrorKind, Grant};
+pub use guarantee::Guarantee;
+
+use self::sites::{Rewritten, Sites, Use};
+use crate::executor::bind;
+use crate::model::{Grid, Selector};
+use crate::plan::{Plan, Semantics};
+use crate::plugins::Registry;
+
+/// Operators above a sketch widen its error, so it is tried at the grant divided by each of these.
+const TIGHTENINGS: [f64; 5] = [1.0, 2.1, 3.3, 4.5, 9.0];
+
+/// All that a choice depends on beside the plan.
+pub struct Setting<'a> {
+    pub plugins: &'a Registry,
+    pub grant_for: &'a dyn Fn(&Selector) -> Option<Grant>,
+    /// The family that the user has chosen for this query.
+    pub pinned: Option<&'a str>,
+    pub facts: &'a dyn Facts,
+    pub grid: Grid,
+    pub semantics: &'a Semantics,
+}
+
+#[derive(Debug)]
+pub struct Candidate {
+    pub name: String,
+    pub plan: Plan,
+    /// Missing if the answer is exact.
+    pub guarantee: Option<Guarantee>,
+    pub cost: Cost,
+}
+
+#[derive(Debug, Default)]
+pub struct Choice {
+    /// The best first. One that turns out unable to answer for some data gives way to the next.
+    pub candidates: Vec<Candidate>,
+    /// The name of each candidate that cannot be used, and why.
+    pub rejected: Vec<(String, String)>,
+    pinned: Option<String>,
+}
+
+pub fn choose(plan: &Plan, setting: &Setting) -> Choice {
+    let mut choice = Choice { pinned: setting.pinned.map(Into::into), ..Choice::default() };
+    let mut consider = |name: String, found: Result<Rewritten, String>| {
+        let bound = found.and_then(|found| bind(&found.plan, setting.plugins).map(|_| found).map_err(|e| e.to_string()));
+        match bound {
+            Ok(Rewritten { plan, guarantee, costs }) => {
+                choice.candidates.push(Candidate { cost: Cost::of(&plan, &costs, setting), name, plan, guarantee });
+            }
+            Err(why) => choice.rejected.push((name, why)),
+        }
+    };
+    consider("exact".into(), Ok(Rewritten { plan: plan.clone(), guarantee: None, costs: Vec::new() }));
+    for family in setting.plugins.families() {
+        for (way, suffix) in [(Use::Estimate, ""), (Use::Certify, " certified")] {
+            let sites = Sites::find(plan, family, way);
+            if !sites.is_empty() {
+                consider(format!("{}{suffix}", family.name()), with_family(&sites, family, way, setting));
+            }
+        }
+    }
+    let preference = |candidate: &Candidate| {
+        let is_pinned = setting.pinned == candidate.name.split(' ').next();
+        (!is_pinned, is_pinned && candidate.guarantee.is_none(), candidate.cost.price())
+    };
+    choice.candidates.sort_by_key(preference);
+    choice
+}
+
+fn with_family(sites: &Sites, family: &Family, way: Use, setting: &Setting) -> Result<Rewritten, String> {
+    if let Some(fault) = family.fault() {
+        return Err(format!("it is set aside: {fault}"));
+    }
+    if way == Use::Certify {
+        return sites.certified(setting);
+    }
+    let grant = sites.grant(setting).ok_or("no grant allows an estimate")?;
+    let is_pinned = setting.pinned == Some(family.name());
+    let mut why = String::new();
+    for (tightening, checks_sign) in TIGHTENINGS.into_iter().flat_map(|by| [(by, false), (by, true)]) {
+        let mut found = sites.estimated(setting, grant, tightening, checks_sign)?;
+        let achieved = Guarantee::of(&found.plan, setting.plugins, &found.costs);
+        match achieved.and_then(|achieved| achieved.meets(&grant, is_pinned).map(|()| achieved)) {
+            Ok(achieved) => {
+                found.guarantee = Some(achieved).filter(|achieved| achieved.epsilon > 0.0 || achieved.delta > 0.0);
+                return Ok(found);
+            }
+            Err(miss) => why = miss,
+        }
+    }
+    Err(why)
+}
+
+impl Choice {
+    /// Prints each candidate with `chosen` or why it lost. `forward` says why forwarding lost, unless it won.
+    pub fn explain(&self, out: &mut impl fmt::Write, forward: Result<&str, &str>) -> fmt::Result {
+        writeln!(out, "candidates")?;
+        let best = self.candidates.first().filter(|_| forward.is_err());
+        for (place, Candidate { name, guarantee, cost, .. }) in self.candidates.iter().enumerate() {
+            let verdict = match best {
+                Some(_) if place == 0 => "chosen".into(),
+                Some(best) if self.pinned.as_deref() == best.name.split(' ').next() => format!("{} is pinned", best.name),
+                Some(best) => format!("costs more than {}", best.name),
+                None => "loses to forwarding".into(),
+            };
+            let accuracy = guarantee.as_ref().map_or("exact".into(), Guarantee::to_string);
+            writeln!(out, "  {name:28}{verdict} ({cost}; {accuracy})")?;
+        }
+        for (name, why) in &self.rejected {
+            writeln!(out, "  {name:28}rejected: {why}")?;
+        }
+        match forward {
+            Ok(why) => writeln!(out, "  {:28}chosen ({why})", "forward"),
+            Err(why) => writeln!(out, "  {:28}{why}", "forward"),
+        }?;
+        best.map_or(Ok(()), |best| write!(out, "\nplan\n{}", best.plan))
+    }
+}

@@ -1,0 +1,85 @@
+//! A query's tokens: they bound what the parser is given, and tell where each call stands in the text.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use lrpar::{Lexeme, Lexer};
+use promql_parser::parser::token::{self, TokenId, TokenType};
+use regex::Regex;
+
+use crate::model::{Reason, Result};
+
+pub const LONGEST_QUERY: usize = 64 * 1024;
+const DEEPEST_NESTING: usize = 128;
+/// Chains of operators nest without parentheses, and take the parser quadratic time.
+const MOST_OPERATORS: usize = 512;
+
+/// Escapes that Go reads as raw bytes, and parts of a duration that the parser drops as too large.
+static READ_OTHERWISE: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"\\x[89a-fA-F]|\\[23][0-7]{2}|[0-9]{10}[smhdwy]").ok());
+
+pub struct Tokens<'a> {
+    text: &'a str,
+    tokens: Vec<(TokenId, Range<usize>)>,
+}
+
+impl<'a> Tokens<'a> {
+    pub fn of(text: &'a str) -> Result<Self> {
+        if text.len() > LONGEST_QUERY {
+            return Err(Reason::TooLarge);
+        }
+        let lexer = promql_parser::parser::lexer(text).map_err(|_| Reason::Unparsed)?;
+        let tokens: Vec<_> = lexer.iter().flatten().map(|one| (one.tok_id(), one.span().start()..one.span().end())).collect();
+        let (mut depth, mut operators, mut in_braces) = (0usize, 0, false);
+        for &(id, _) in &tokens {
+            match id {
+                token::T_LEFT_PAREN => depth += 1,
+                token::T_RIGHT_PAREN => depth = depth.saturating_sub(1),
+                token::T_LEFT_BRACE | token::T_RIGHT_BRACE => in_braces = id == token::T_LEFT_BRACE,
+                _ => operators += usize::from(!in_braces && TokenType::new(id).is_operator() || id == token::T_COLON),
+            }
+            if depth > DEEPEST_NESTING || operators > MOST_OPERATORS {
+                return Err(Reason::TooLarge);
+            }
+        }
+        Ok(Self { text, tokens })
+    }
+
+    /// Whether the parser's tree may mean something else than the store's.
+    pub fn are_misread(&self) -> bool {
+        // The parser drops a unary plus, but `timestamp(+m)` is not `timestamp(m)`.
+        let has_unary_plus = self.tokens.windows(2).any(|pair| (pair[0].0, pair[1].0) == (token::T_LEFT_PAREN, token::T_ADD));
+        has_unary_plus || READ_OTHERWISE.as_ref().is_some_and(|pattern| pattern.is_match(self.text))
+    }
+
+    /// The place and name of each function call, in the order of the text.
+    fn calls(&self) -> impl Iterator<Item = (usize, &'a str)> {
+        let opens_call = |pair: &[(TokenId, _)]| (pair[0].0, pair[1].0) == (token::T_IDENTIFIER, token::T_LEFT_PAREN);
+        let calls = self.tokens.windows(2).enumerate().filter(move |(_, pair)| opens_call(pair));
+        calls.map(|(place, pair)| (place, &self.text[pair[0].1.clone()]))
+    }
+
+    /// The line and column at which an argument of the `nth` call starts, inside so many `parentheses`.
+    pub fn position(&self, nth: usize, argument: usize, parentheses: usize) -> Option<(usize, usize)> {
+        let (mut place, mut depth, mut commas) = (self.calls().nth(nth)?.0 + 2, 0, 0);
+        while commas < argument {
+            match self.tokens.get(place)?.0 {
+                token::T_LEFT_PAREN | token::T_LEFT_BRACE => depth += 1,
+                token::T_RIGHT_PAREN | token::T_RIGHT_BRACE => depth -= 1,
+                token::T_COMMA if depth == 0 => commas += 1,
+                _ => {}
+            }
+            place += 1;
+        }
+        let before = &self.text[..self.tokens.get(place + parentheses)?.1.start];
+        Some((1 + before.matches('\n').count(), 1 + before.len() - before.rfind('\n').map_or(0, |end| end + 1)))
+    }
+
+    /// The text with `stand_in` for each function that `is_replaced`, if there is one.
+    pub fn replacing_calls(&self, is_replaced: impl Fn(&str) -> bool, stand_in: &str) -> Option<String> {
+        let places: Vec<_> = self.calls().filter(|(_, name)| is_replaced(name)).collect();
+        let mut text = places.first().map(|_| self.text.to_owned())?;
+        places.iter().rev().for_each(|&(place, _)| text.replace_range(self.tokens[place].1.clone(), stand_in));
+        Some(text)
+    }
+}
