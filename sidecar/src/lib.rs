@@ -1,12 +1,17 @@
 //! Transom, a query accelerator. `docs/architecture.md` says what each part does and must never know.
 
+pub mod cli;
+mod config;
 pub mod executor;
+mod metrics;
 pub mod model;
 pub mod panes;
 pub mod plan;
 pub mod planner;
 pub mod plugins;
 pub mod promql;
+mod proxy;
+mod source;
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

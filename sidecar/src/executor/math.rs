@@ -78,7 +78,8 @@ fn plain(function: MathFunction) -> fn(f64) -> f64 {
 
 /// In the store's minimum and maximum, the infinity on their own side beats NaN, and NaN beats all else.
 fn clamp(value: f64, least: f64, greatest: f64) -> f64 {
-    let minimum = |a: f64, b: f64| if a.min(b) > f64::NEG_INFINITY && (a.is_nan() || b.is_nan()) { f64::NAN } else { a.min(b) };
+    let minimum =
+        |a: f64, b: f64| if a.min(b) > f64::NEG_INFINITY && (a.is_nan() || b.is_nan()) { f64::NAN } else { a.min(b) };
     if greatest < least { ABSENT } else { -minimum(-least, -minimum(greatest, value)) }
 }
 

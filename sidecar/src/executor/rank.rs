@@ -29,7 +29,8 @@ struct Leaders {
 }
 
 pub fn rank(run: &Run, direction: Direction, by: &Grouping, input: &Vector, k: &[f64]) -> Result<Vector> {
-    let (groups, limits, sign, steps) = (run.context.groups(&input.series, by)?, limits(k)?, sign(direction), input.steps);
+    let (groups, limits, sign, steps) =
+        (run.context.groups(&input.series, by)?, limits(k)?, sign(direction), input.steps);
     let start = || Ok((Vec::from_iter((0..groups.count()).map(|_| None)), 0, run.context.store.reserve(0)?));
     let threads = input.fold(run.context, start, |(leaders, bytes, reservation), row, values| {
         let before = *bytes;

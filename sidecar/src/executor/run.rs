@@ -153,10 +153,15 @@ impl Run<'_> {
     fn read(&self, op: &Op, samples: Samples, parameter: Option<Value>, grid: Grid) -> Result<Vector> {
         let parameter = if let Some(Value::Scalar(scalar)) = parameter { scalar } else { Scalar::default() };
         match op {
-            Op::Window { function, span, origin } => {
-                window::evaluate(self, window::Call { function, span: *span, origin: *origin, parameter }, samples, grid)
+            Op::Window { function, span, origin } => window::evaluate(
+                self,
+                window::Call { function, span: *span, origin: *origin, parameter },
+                samples,
+                grid,
+            ),
+            Op::Summary(sketch, summarize) => {
+                summary::read(self, sketch, summarize, samples.panes()?, &parameter, grid)
             }
-            Op::Summary(sketch, summarize) => summary::read(self, sketch, summarize, samples.panes()?, &parameter, grid),
             _ => Err(Reason::Internal),
         }
     }
@@ -205,7 +210,9 @@ impl Run<'_> {
             (Op::Summary(sketch, Summarize::Quantile { by, non_negative }), [input], [ranks]) => {
                 summary::quantile(self, sketch, (by, *non_negative), input, ranks)
             }
-            (Op::Summary(sketch, Summarize::JoinSize), [left, right], []) => summary::join_size(self, sketch, left, right),
+            (Op::Summary(sketch, Summarize::JoinSize), [left, right], []) => {
+                summary::join_size(self, sketch, left, right)
+            }
             _ => Err(Reason::Internal),
         };
         vector.map(Value::Vector)

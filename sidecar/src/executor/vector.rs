@@ -115,7 +115,8 @@ pub fn in_parallel<S: Send>(
 ) -> Result<Vec<S>> {
     let (next, states) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
     let drain = || {
-        let mut claimed = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&part| part < parts).peekable();
+        let mut claimed =
+            std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&part| part < parts).peekable();
         if claimed.peek().is_none() {
             return;
         }

@@ -8,6 +8,8 @@ use xxhash_rust::xxh3::Xxh3Default;
 pub struct Digest(u128);
 
 impl Digest {
+    pub const NONE: Self = Self(0);
+
     pub fn of(definition: impl Hash) -> Self {
         let mut hasher = Xxh3Default::new();
         definition.hash(&mut hasher);

@@ -14,7 +14,13 @@ pub fn plain_float(value: f64) -> String {
 
 fn write(value: f64, with_exponent: bool, out: &mut Vec<u8>) {
     if !value.is_finite() {
-        let word: &[u8] = if value.is_nan() { b"NaN" } else if value > 0.0 { b"+Inf" } else { b"-Inf" };
+        let word: &[u8] = if value.is_nan() {
+            b"NaN"
+        } else if value > 0.0 {
+            b"+Inf"
+        } else {
+            b"-Inf"
+        };
         return out.extend_from_slice(word);
     }
     if value.is_sign_negative() {

@@ -28,8 +28,7 @@ impl Labels {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut rest = &*self.packed;
-        std::iter::from_fn(move || Some((take_text(&mut rest)?, take_text(&mut rest)?)))
+        pairs(&self.packed)
     }
 
     /// The value of a label, which is empty when the label is missing.
@@ -51,6 +50,10 @@ impl Labels {
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + 2 * size_of::<usize>() + self.packed.len()
     }
+}
+
+fn pairs(mut packed: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || Some((take_text(&mut packed)?, take_text(&mut packed)?)))
 }
 
 #[inline]
@@ -96,7 +99,7 @@ impl fmt::Debug for Labels {
 }
 
 /// Labels being put together. They can be looked up before anything is allocated for them.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct LabelsBuilder {
     packed: Vec<u8>,
 }
@@ -125,6 +128,10 @@ impl LabelsBuilder {
 
     pub fn fingerprint(&self) -> u64 {
         xxh3_64(&self.packed)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        pairs(&self.packed).any(|pair| pair.0 == name.as_bytes())
     }
 
     pub fn equals(&self, labels: &Labels) -> bool {

@@ -63,7 +63,8 @@ impl Pattern {
         template.split('$').skip(1).all(|after| {
             let inside = after.strip_prefix('{');
             let text = inside.unwrap_or(after);
-            let (name, rest) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len()));
+            let (name, rest) =
+                text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len()));
             let braces_close = inside.is_none() || !name.is_empty() && rest.starts_with('}');
             name.is_ascii() && braces_close && (name == "0" || !name.starts_with('0'))
         })

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::{Labels, METRIC_NAME, Pattern};
 
+/// Numbered as in remote read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
 pub enum MatchOp {
     #[strum(to_string = "=")]
@@ -30,6 +31,11 @@ impl Matcher {
         let is_regex = matches!(op, MatchOp::Regex | MatchOp::NotRegex);
         let pattern = is_regex.then(|| Pattern::translate(value, dot_matches_newline)).flatten();
         Self { name: name.into(), op, value: value.into(), pattern }
+    }
+
+    /// A matcher that is only ever sent, and so is not compiled.
+    pub fn for_the_store(name: &str, op: MatchOp, value: &str) -> Self {
+        Self { name: name.into(), op, value: value.into(), pattern: None }
     }
 
     pub fn equal(name: &str, value: &str) -> Self {

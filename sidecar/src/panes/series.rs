@@ -76,7 +76,11 @@ pub struct Selection {
 impl Selection {
     pub fn new(table: &[Labels], filter: &Filter, identity: Digest) -> Self {
         let passing = (0..).zip(table).filter(|(_, labels)| filter.matches(labels));
-        let (ids, labels) = passing.map(|(id, labels)| (id, labels.clone())).unzip();
+        Self::of_ids(table, passing.map(|(id, _)| id).collect(), identity)
+    }
+
+    pub fn of_ids(table: &[Labels], ids: Vec<SeriesId>, identity: Digest) -> Self {
+        let labels = ids.iter().map(|&id| table[id as usize].clone()).collect();
         Self { ids, series: Arc::new(SeriesSet { identity: Some(identity), labels }) }
     }
 }

@@ -47,7 +47,7 @@ pub trait Facts {
     fn groups(&self, selector: &Selector, key: &Grouping, by: &Grouping) -> (f64, f64);
 
     /// The bytes that panes may take, and what the other installed plans want of them.
-    fn memory(&self) -> (f64, Demands);
+    fn memory(&self) -> (f64, &Demands);
 }
 
 #[derive(Clone, Debug, Default)]
@@ -123,7 +123,8 @@ impl Tally<'_> {
     fn add(&mut self, id: NodeId, grid: Grid) {
         let (node, steps, rows) = (&self.plan[id], grid.len as f64, self.rows(id));
         let sized = |sketch: &Sketch| self.sizings.iter().find(|sized| sized.0 == *sketch).map(|sized| sized.1.cost);
-        let sketch = if let Op::Summary(sketch, _) = &node.op { sized(sketch).map(|cost| (sketch, cost)) } else { None };
+        let sketch =
+            if let Op::Summary(sketch, _) = &node.op { sized(sketch).map(|cost| (sketch, cost)) } else { None };
         let (Some(span), Some(selector)) = (node.op.span(), self.plan.selector_under(id)) else {
             self.ask += rows * steps * (NS_PER_CELL + sketch.map_or(0.0, |(_, cost)| cost.update_ns));
             return;
@@ -147,14 +148,21 @@ impl Tally<'_> {
                 let bytes = panes * partitions * cost.state_bytes(keys / partitions.max(1.0));
                 self.demand((selector, sketch, heap.weight, &heap.key, &heap.by), bytes);
                 kept = kept.min(cut + 2.0 * pane);
-                let merging = partitions * (cost.merge_ns * panes.min(8.0) + cost.estimate_ns);
+                let merging = partitions * cost.fill(keys / partitions.max(1.0)) * (cost.merge_ns + cost.estimate_ns);
                 steps * (rows * (edges * NS_PER_SAMPLE + NS_PER_WEIGHT) + keys * cost.update_ns + merging)
             }
             (Op::Summary(_, Summarize::Windows { slide, .. }), Some((sketch, cost))) => {
                 self.demand((source.id, sketch), panes * source.all_series * cost.state_bytes(pane));
-                let merges = if grid.len == 1 { 0.0 } else if *slide == Slide::Merge { window / pane } else { 4.0 };
-                let each_step = edges * (NS_PER_SAMPLE + cost.update_ns) + cost.merge_ns + cost.estimate_ns;
-                rows * (steps * each_step + steps.min(panes) * merges * cost.merge_ns)
+                let merges = if grid.len == 1 {
+                    0.0
+                } else if *slide == Slide::Merge {
+                    window / pane
+                } else {
+                    4.0
+                };
+                let each_step =
+                    edges * (NS_PER_SAMPLE + cost.update_ns) + cost.fill(window) * (cost.merge_ns + cost.estimate_ns);
+                rows * (steps * each_step + steps.min(panes) * merges * cost.fill(pane) * cost.merge_ns)
             }
             (Op::Window { function, .. }, _) => {
                 let visited = match function {

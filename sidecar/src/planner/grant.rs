@@ -29,7 +29,10 @@ pub struct Grant {
 
 impl Grant {
     pub fn checked(self) -> Result<Self, String> {
-        match [("epsilon", self.epsilon), ("delta", self.delta)].iter().find(|(_, share)| !(*share > 0.0 && *share < 1.0)) {
+        match [("epsilon", self.epsilon), ("delta", self.delta)]
+            .iter()
+            .find(|(_, share)| !(*share > 0.0 && *share < 1.0))
+        {
             Some((key, share)) => Err(format!("`{key}` is {share}, expected a number above 0 and below 1")),
             None => Ok(self),
         }
@@ -56,7 +59,9 @@ impl FromStr for Grant {
                 "epsilon" => epsilon = Some(value.parse().map_err(|_| unreadable("a number"))?),
                 "delta" => delta = Some(value.parse().map_err(|_| unreadable("a number"))?),
                 "error" => error = Some(value.parse().map_err(|_| unreadable("relative, rank or share"))?),
-                "non_negative" => non_negative = value.to_lowercase().parse().map_err(|_| unreadable("true or false"))?,
+                "non_negative" => {
+                    non_negative = value.to_lowercase().parse().map_err(|_| unreadable("true or false"))?
+                }
                 _ => return Err(format!("unknown key `{key}`, expected epsilon, delta, error or non_negative")),
             }
         }

@@ -42,7 +42,12 @@ impl Guarantee {
         bounds.swap_remove(plan.root().index()).ok_or_else(|| "it has no part in the result".into())
     }
 
-    fn of_sketch(sketch: &Sketch, summarize: &Summarize, plugins: &Registry, sizings: &[(Sketch, Sizing)]) -> Option<Self> {
+    fn of_sketch(
+        sketch: &Sketch,
+        summarize: &Summarize,
+        plugins: &Registry,
+        sizings: &[(Sketch, Sizing)],
+    ) -> Option<Self> {
         let api::Bound { epsilon, delta } = sizings.iter().find(|sized| sized.0 == *sketch)?.1.bound;
         let error = match plugins.family(&sketch.family)?.declaration().error {
             api::ErrorKind::Exact | api::ErrorKind::RelativeValue => ErrorKind::Relative,
@@ -67,7 +72,8 @@ impl Guarantee {
 
     /// Pinning a family accepts its kind of error, unless the grant names another.
     pub(super) fn meets(&self, grant: &Grant, is_pinned: bool) -> Result<(), String> {
-        let granted = grant.error.unwrap_or(if is_pinned && self.error == ErrorKind::Rank { self.error } else { self.implied });
+        let granted =
+            grant.error.unwrap_or(if is_pinned && self.error == ErrorKind::Rank { self.error } else { self.implied });
         let is_tighter_kind = (self.error, granted) == (ErrorKind::Relative, ErrorKind::Share) || self.epsilon == 0.0;
         if self.error != granted && !is_tighter_kind {
             return Err(format!("its error is `{}`, and the grant is for `{granted}`", self.error));
@@ -85,8 +91,12 @@ impl Guarantee {
             ErrorKind::Share => "of the total",
         };
         let Self { family, epsilon, delta, .. } = self;
-        let odds = if *delta > 0.0 { format!(", except with probability {}", rounded_up(*delta)) } else { String::new() };
-        format!("Transom estimated this with {family}: each value is within {}% {of}{odds}", rounded_up(epsilon * 100.0))
+        let odds =
+            if *delta > 0.0 { format!(", except with probability {}", rounded_up(*delta)) } else { String::new() };
+        format!(
+            "Transom estimated this with {family}: each value is within {}% {of}{odds}",
+            rounded_up(epsilon * 100.0)
+        )
     }
 
     fn is_relative(&self) -> bool {
@@ -105,10 +115,14 @@ fn carry(op: &Op, inputs: &[Option<Guarantee>], constant: Option<f64>, is_guarde
     match op {
         Op::Sort(_) | Op::Relabel(_) => first(),
         Op::Negate => first().map(|bound| Guarantee { non_negative: false, ..bound }),
-        Op::Math(MathFunction::Abs) => first().filter(|b| b.error != ErrorKind::Rank).map(|b| Guarantee { non_negative: true, ..b }),
+        Op::Math(MathFunction::Abs) => {
+            first().filter(|b| b.error != ErrorKind::Rank).map(|b| Guarantee { non_negative: true, ..b })
+        }
         Op::Math(MathFunction::Sqrt) => first().filter(Guarantee::is_relative),
         Op::Clear { margin } => first().filter(|b| b.is_relative() && b.epsilon / (1.0 - b.epsilon) <= margin.0),
-        Op::Rank { .. } => first().map(|bound| Guarantee { same_rows: bound.same_rows && bound.epsilon == 0.0, ..bound }),
+        Op::Rank { .. } => {
+            first().map(|bound| Guarantee { same_rows: bound.same_rows && bound.epsilon == 0.0, ..bound })
+        }
         Op::Aggregate { function, .. } => {
             let bound = first().filter(|bound| bound.is_relative() && bound.holds_for_all_rows())?;
             match function {
@@ -119,16 +133,24 @@ fn carry(op: &Op, inputs: &[Option<Guarantee>], constant: Option<f64>, is_guarde
             }
         }
         Op::Set { op: SetOp::And | SetOp::Unless, .. } => first(),
-        Op::Set { op: SetOp::Or, .. } => first().filter(|b| b.same_rows).map(|b| Guarantee { non_negative: false, ..b }),
+        Op::Set { op: SetOp::Or, .. } => {
+            first().filter(|b| b.same_rows).map(|b| Guarantee { non_negative: false, ..b })
+        }
         Op::Binary { op, .. } if op.is_comparison() => inputs.iter().flatten().next().cloned().filter(|_| is_guarded),
         Op::Binary { op, .. } | Op::Join { op, .. } => arithmetic(*op, &inputs[0], &inputs[1], constant),
         _ => None,
     }
 }
 
-fn arithmetic(op: BinaryOp, left: &Option<Guarantee>, right: &Option<Guarantee>, constant: Option<f64>) -> Option<Guarantee> {
+fn arithmetic(
+    op: BinaryOp,
+    left: &Option<Guarantee>,
+    right: &Option<Guarantee>,
+    constant: Option<f64>,
+) -> Option<Guarantee> {
     let some = left.as_ref().or(right.as_ref())?;
-    let [(a, left_delta), (b, right_delta)] = [left, right].map(|side| side.as_ref().map_or((0.0, 0.0), |s| (s.epsilon, s.delta)));
+    let [(a, left_delta), (b, right_delta)] =
+        [left, right].map(|side| side.as_ref().map_or((0.0, 0.0), |s| (s.epsilon, s.delta)));
     let all = |holds: fn(&Guarantee) -> bool| left.iter().chain(right).all(holds);
     let has_known_sign = left.is_some() && right.is_some() || constant.is_some_and(|number| number >= 0.0);
     let non_negative = has_known_sign && all(|side| side.non_negative) && op != BinaryOp::Subtract;

@@ -56,7 +56,8 @@ pub struct Choice {
 pub fn choose(plan: &Plan, setting: &Setting) -> Choice {
     let mut choice = Choice { pinned: setting.pinned.map(Into::into), ..Choice::default() };
     let mut consider = |name: String, found: Result<Rewritten, String>| {
-        let bound = found.and_then(|found| bind(&found.plan, setting.plugins).map(|_| found).map_err(|e| e.to_string()));
+        let bound =
+            found.and_then(|found| bind(&found.plan, setting.plugins).map(|_| found).map_err(|e| e.to_string()));
         match bound {
             Ok(Rewritten { plan, guarantee, costs }) => {
                 choice.candidates.push(Candidate { cost: Cost::of(&plan, &costs, setting), name, plan, guarantee });
@@ -113,7 +114,9 @@ impl Choice {
         for (place, Candidate { name, guarantee, cost, .. }) in self.candidates.iter().enumerate() {
             let verdict = match best {
                 Some(_) if place == 0 => "chosen".into(),
-                Some(best) if self.pinned.as_deref() == best.name.split(' ').next() => format!("{} is pinned", best.name),
+                Some(best) if self.pinned.as_deref() == best.name.split(' ').next() => {
+                    format!("{} is pinned", best.name)
+                }
                 Some(best) => format!("costs more than {}", best.name),
                 None => "loses to forwarding".into(),
             };

@@ -49,7 +49,8 @@ impl<'a> Sites<'a> {
     pub fn find(plan: &'a Plan, family: &'a Family, way: Use) -> Self {
         let declared = family.declaration();
         let fits = |site: &Site| {
-            let can_certify = matches!(site.summarize, Summarize::Heaviest(_)) && declared.has(Capability::CertainBounds);
+            let can_certify =
+                matches!(site.summarize, Summarize::Heaviest(_)) && declared.has(Capability::CertainBounds);
             declared.answers(site.summarize.statistic()) && (way == Use::Estimate || can_certify)
         };
         Self { plan, family, sites: plan.nodes().filter_map(|(id, _)| site_at(plan, id)).filter(fits).collect() }
@@ -66,12 +67,20 @@ impl<'a> Sites<'a> {
     }
 
     /// With `checks_sign`, quantile estimates must turn out non-negative, so that sums of them keep their bound.
-    pub fn estimated(&self, setting: &Setting, grant: Grant, tightening: f64, checks_sign: bool) -> Result<Rewritten, String> {
+    pub fn estimated(
+        &self,
+        setting: &Setting,
+        grant: Grant,
+        tightening: f64,
+        checks_sign: bool,
+    ) -> Result<Rewritten, String> {
         let asked = api::Grant::new(grant.epsilon / tightening, grant.delta / tightening);
         let costs = self.size(setting, |k| asked.with_capacity((4 * k).next_power_of_two().max(LEAST_CAPACITY)))?;
         let slide = [(Capability::Subtract, Slide::Subtract), (Capability::Delete, Slide::Delete)]
             .into_iter()
-            .find(|&(capability, _)| setting.grid.len > 1 && self.family.declaration().supports(capability, Weights::Whole))
+            .find(|&(capability, _)| {
+                setting.grid.len > 1 && self.family.declaration().supports(capability, Weights::Whole)
+            })
             .map_or(Slide::Merge, |found| found.1);
         let plan = self.plan.rewritten(&|id, rewrite| {
             let Some((site, (sketch, _))) = self.sites.iter().zip(&costs).find(|(site, _)| site.node == id) else {
@@ -99,11 +108,14 @@ impl<'a> Sites<'a> {
             let (site, (sketch, _)) = self.sites.iter().zip(&costs).find(|(site, _)| site.node == id)?;
             let Summarize::Heaviest(heap) = &site.summarize else { return None };
             let [scan, k] = [0, 1].map(|input| rewrite.copy(site.inputs[input]));
-            let candidates = rewrite.builder.add(Op::Summary(sketch.clone(), Summarize::Candidates(heap.clone())), [scan, k]);
+            let candidates =
+                rewrite.builder.add(Op::Summary(sketch.clone(), Summarize::Candidates(heap.clone())), [scan, k]);
             let narrowed = rewrite.builder.add(Op::SemiJoin { on: heap.key.clone() }, [scan, candidates]);
-            let down_to_scan = std::iter::successors(Some(plan[id].inputs[0]), |&node| plan[node].inputs.first().copied());
+            let down_to_scan =
+                std::iter::successors(Some(plan[id].inputs[0]), |&node| plan[node].inputs.first().copied());
             let between: Vec<_> = down_to_scan.take_while(|&node| node != site.inputs[0]).collect();
-            let ranked = between.iter().rev().fold(narrowed, |input, &node| rewrite.builder.add(plan[node].op.clone(), [input]));
+            let ranked =
+                between.iter().rev().fold(narrowed, |input, &node| rewrite.builder.add(plan[node].op.clone(), [input]));
             Some(rewrite.builder.add(plan[id].op.clone(), [ranked, k]))
         });
         Ok(Rewritten { plan, guarantee: None, costs })
@@ -112,7 +124,9 @@ impl<'a> Sites<'a> {
     fn size(&self, setting: &Setting, asked: impl Fn(u32) -> api::Grant) -> Result<Vec<(Sketch, Sizing)>, String> {
         let taken = self.family.declaration().weights;
         let size = |site: &Site| {
-            if let Some(offered) = site.weighed.iter().map(|&node| self.weights(node, setting)).find(|&w| !taken.takes(w)) {
+            if let Some(offered) =
+                site.weighed.iter().map(|&node| self.weights(node, setting)).find(|&w| !taken.takes(w))
+            {
                 return Err(format!("it takes {taken:?} weights, and these are only known to be {offered:?}"));
             }
             let sizing = self.family.size(&asked(site.k)).map_err(|error| error.to_string())?;
@@ -132,7 +146,11 @@ impl<'a> Sites<'a> {
             Op::Aggregate { function: Aggregation::Sum, .. } => self.weights(node.inputs[0], setting),
             _ => {
                 let is_declared = |selector| (setting.grant_for)(selector).is_some_and(|grant| grant.non_negative);
-                if selectors_under(self.plan, id).into_iter().all(is_declared) { Weights::NonNegative } else { Weights::Finite }
+                if selectors_under(self.plan, id).into_iter().all(is_declared) {
+                    Weights::NonNegative
+                } else {
+                    Weights::Finite
+                }
             }
         }
     }

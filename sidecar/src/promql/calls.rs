@@ -53,7 +53,12 @@ impl Lowering<'_> {
                 let template = Some(text_of(template)?).filter(|template| Pattern::expands_like_go(template));
                 let pattern = Pattern::translate(&text_of(pattern)?, self.dialect.dot_matches_newline);
                 let (template, pattern) = template.zip(pattern).ok_or(Reason::Unsupported)?;
-                Op::Relabel(Relabel::Replace { target: label_name(target)?, template, source: text_of(source)?, pattern })
+                Op::Relabel(Relabel::Replace {
+                    target: label_name(target)?,
+                    template,
+                    source: text_of(source)?,
+                    pattern,
+                })
             }
             ("label_join", [_, target, separator, sources @ ..]) => Op::Relabel(Relabel::Join {
                 target: label_name(target)?,

@@ -11,7 +11,9 @@ use promql_parser::parser::{VectorMatchCardinality, VectorSelector};
 use super::tokens::Tokens;
 use super::{Dialect, Remarks};
 use crate::model::{Grouping, METRIC_NAME, MatchOp, Matcher, Millis, Reason, Result, Selector};
-use crate::plan::{Anchor, Cardinality, Direction, Length, NodeId, Number, Op, Plan, PlanBuilder, Span, WindowFunction};
+use crate::plan::{
+    Anchor, Cardinality, Direction, Length, NodeId, Number, Op, Plan, PlanBuilder, Span, WindowFunction,
+};
 use crate::plugins::Registry;
 
 /// Times and durations beyond a thousand years are left to the store, so that sums of them cannot overflow.
@@ -66,7 +68,11 @@ pub fn unwrapped(mut expression: &Expr) -> (&Expr, usize) {
 }
 
 pub fn text_of(expression: &Expr) -> Result<String> {
-    if let Expr::StringLiteral(text) = unwrapped(expression).0 { Ok(text.val.clone()) } else { Err(Reason::Unsupported) }
+    if let Expr::StringLiteral(text) = unwrapped(expression).0 {
+        Ok(text.val.clone())
+    } else {
+        Err(Reason::Unsupported)
+    }
 }
 
 /// Versions differ on other names, and give two reserved ones a meaning.

@@ -13,7 +13,7 @@ pub use remarks::Remarks;
 pub use splitting::Splitting;
 pub use tokens::LONGEST_QUERY;
 
-use crate::model::{Digest, Reason, Result};
+use crate::model::{Digest, Millis, Reason, Result};
 use crate::plan::{Op, Plan, WindowFunction};
 use crate::plugins::Registry;
 
@@ -51,6 +51,12 @@ impl Query {
         })
     }
 
+    /// What the parser has against a text.
+    pub fn complaint(text: &str) -> Option<String> {
+        let is_bounded = || !matches!(tokens::Tokens::of(text), Err(Reason::TooLarge));
+        std::panic::catch_unwind(|| is_bounded().then(|| parser::parse(text).err())?).ok()?
+    }
+
     /// The operator plugins that the plan calls.
     pub fn operators(&self) -> impl Iterator<Item = &str> {
         self.plan.iter().flat_map(Plan::nodes).filter_map(|(_, node)| match &node.op {
@@ -60,9 +66,23 @@ impl Query {
     }
 }
 
+/// Reads a duration with units, such as `1h30m`.
+pub fn duration_millis(text: &str) -> Option<Millis> {
+    // The parser refuses zero, takes bare numbers too, and drops a part that is too large.
+    let has_units =
+        text.ends_with(['s', 'm', 'h', 'd', 'w', 'y']) && text.split(char::is_alphabetic).all(|part| part.len() < 10);
+    match text {
+        "0s" => Some(0),
+        _ if has_units => promql_parser::util::parse_duration(text).ok()?.as_millis().try_into().ok(),
+        _ => None,
+    }
+}
+
 /// Teaches the parser, once for the whole process, the functions that operator plugins add.
 pub fn declare_operators(plugins: &Registry) -> anyhow::Result<()> {
-    let function = |name: &str| Function::new(String::leak(name.into()), vec![ValueType::Matrix], 0, ValueType::Vector, true);
+    let function =
+        |name: &str| Function::new(String::leak(name.into()), vec![ValueType::Matrix], 0, ValueType::Vector, true);
     let functions = plugins.operators().map(|operator| function(operator.name())).collect();
-    parser::register_extra_functions(functions).map_err(|cause| anyhow::anyhow!("an operator plugin is refused: {cause}"))
+    parser::register_extra_functions(functions)
+        .map_err(|cause| anyhow::anyhow!("an operator plugin is refused: {cause}"))
 }

@@ -47,7 +47,8 @@ impl Remarks {
     pub fn word<'a>(&self, notes: impl Iterator<Item = &'a Note>, has_known_wording: bool) -> Result<Vec<String>> {
         let mut notes: Vec<_> = notes.map(|note| (&self.remarks[note.origin], &note.metric)).collect();
         notes.sort_by_key(|(remark, _)| remark.turn);
-        let distinct: BTreeMap<_, _> = notes.iter().map(|&(remark, metric)| ((remark.kind, metric), remark.position)).collect();
+        let distinct: BTreeMap<_, _> =
+            notes.iter().map(|&(remark, metric)| ((remark.kind, metric), remark.position)).collect();
         if distinct.len() > MOST_NOTES {
             return Err(Reason::StoreVerdict);
         }

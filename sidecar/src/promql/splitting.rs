@@ -30,7 +30,9 @@ impl Splitting {
                 // Series that come out alike are an error even if they never meet at a step.
                 "label_replace" | "label_join" => Self::Unsafe,
                 "info" | "start" | "end" | "range" | "step" => Self::Unsafe,
-                name if name.starts_with("sort") || name.starts_with("absent") || name == "scalar" => Self::OnPrometheus,
+                name if name.starts_with("sort") || name.starts_with("absent") || name == "scalar" => {
+                    Self::OnPrometheus
+                }
                 _ => Self::Safe,
             },
             Expr::Extension(_) => Self::Unsafe,

@@ -29,7 +29,8 @@ impl<'a> Tokens<'a> {
             return Err(Reason::TooLarge);
         }
         let lexer = promql_parser::parser::lexer(text).map_err(|_| Reason::Unparsed)?;
-        let tokens: Vec<_> = lexer.iter().flatten().map(|one| (one.tok_id(), one.span().start()..one.span().end())).collect();
+        let tokens: Vec<_> =
+            lexer.iter().flatten().map(|one| (one.tok_id(), one.span().start()..one.span().end())).collect();
         let (mut depth, mut operators, mut in_braces) = (0usize, 0, false);
         for &(id, _) in &tokens {
             match id {
@@ -48,7 +49,8 @@ impl<'a> Tokens<'a> {
     /// Whether the parser's tree may mean something else than the store's.
     pub fn are_misread(&self) -> bool {
         // The parser drops a unary plus, but `timestamp(+m)` is not `timestamp(m)`.
-        let has_unary_plus = self.tokens.windows(2).any(|pair| (pair[0].0, pair[1].0) == (token::T_LEFT_PAREN, token::T_ADD));
+        let has_unary_plus =
+            self.tokens.windows(2).any(|pair| (pair[0].0, pair[1].0) == (token::T_LEFT_PAREN, token::T_ADD));
         has_unary_plus || READ_OTHERWISE.as_ref().is_some_and(|pattern| pattern.is_match(self.text))
     }
 

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use transom_plugin_api::host::{Estimates, Sketches};
 use transom_plugin_api::{Ask, Estimate, Margin};
 
+use super::cover::WindowPanes;
 use super::{Gathered, Items, Sketcher, reason_of};
 use crate::executor::numeric::Total;
 use crate::executor::rank::limits;
 use crate::executor::run::Run;
 use crate::executor::vector::{Cells, Vector, in_parallel, parts_for, share};
 use crate::executor::window::cover::Summary;
-use super::cover::WindowPanes;
 use crate::executor::{Context, Scan};
 use crate::model::{Digest, Reason, Result, Slice};
 use crate::panes::{Groups, Held, SamplePane, Selection, Weigh};
@@ -145,25 +145,36 @@ impl<'a> Heaps<'a> {
     }
 
     /// The weight of each key that has samples in `slice`, partition by partition.
-    fn weigh(&self, context: &Context, keys: &Keys, panes: &[&SamplePane], slice: Slice) -> Result<(Items, Unsketched)> {
+    fn weigh(
+        &self,
+        context: &Context,
+        keys: &Keys,
+        panes: &[&SamplePane],
+        slice: Slice,
+    ) -> Result<(Items, Unsketched)> {
         let ids = &keys.selection.ids;
         if panes.iter().flat_map(|pane| &pane.foreign).any(|id| ids.binary_search(id).is_ok()) {
             return Err(Reason::NativeHistogram);
         }
         let _room = context.store.reserve(ids.len() * 100)?;
         let parts = parts_for(ids.len() * panes.iter().map(|pane| pane.longest_run + 8).sum::<usize>());
-        let threads = in_parallel(context, parts, || Ok((Vec::new(), Vec::new())), |(weights, values), part| {
-            for row in share(ids.len(), part, parts) {
-                values.clear();
-                panes.iter().for_each(|pane| pane.append_within(ids[row], slice, values));
-                match self.heap.weight {
-                    _ if values.is_empty() => {}
-                    Weight::Sum => weights.push((row, Total::of(values))),
-                    Weight::Count => weights.push((row, (Total { high: values.len() as f64, low: 0.0 }, 0.0))),
+        let threads = in_parallel(
+            context,
+            parts,
+            || Ok((Vec::new(), Vec::new())),
+            |(weights, values), part| {
+                for row in share(ids.len(), part, parts) {
+                    values.clear();
+                    panes.iter().for_each(|pane| pane.append_within(ids[row], slice, values));
+                    match self.heap.weight {
+                        _ if values.is_empty() => {}
+                        Weight::Sum => weights.push((row, Total::of(values))),
+                        Weight::Count => weights.push((row, (Total { high: values.len() as f64, low: 0.0 }, 0.0))),
+                    }
                 }
-            }
-            Ok(())
-        })?;
+                Ok(())
+            },
+        )?;
         let (mut totals, mut rest) = (vec![None; keys.keys.count()], Unsketched::default());
         for (row, (weight, magnitude)) in threads.into_iter().flat_map(|thread| thread.0) {
             totals[keys.keys.of_row[row] as usize].get_or_insert(Total::default()).add(weight.value());

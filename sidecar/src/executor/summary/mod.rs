@@ -34,8 +34,12 @@ pub fn read(
             let question = windows::Question { statistic, ranks: parameter, slide, non_negative };
             windows::estimate(run, &sketcher, &*scan, &windows, question)
         }
-        Summarize::Heaviest(heap) => heap::Heaps::new(&sketcher, heap, &*scan).heaviest(run, &*scan, &windows, parameter),
-        Summarize::Candidates(heap) => heap::Heaps::new(&sketcher, heap, &*scan).candidates(run, &*scan, &windows, parameter),
+        Summarize::Heaviest(heap) => {
+            heap::Heaps::new(&sketcher, heap, &*scan).heaviest(run, &*scan, &windows, parameter)
+        }
+        Summarize::Candidates(heap) => {
+            heap::Heaps::new(&sketcher, heap, &*scan).candidates(run, &*scan, &windows, parameter)
+        }
         _ => Err(Reason::Internal),
     }
 }

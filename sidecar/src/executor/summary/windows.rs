@@ -5,13 +5,13 @@ use std::sync::Arc;
 use transom_plugin_api::host::Sketches;
 use transom_plugin_api::{Ask, Quantiles, RankMethod, Statistic};
 
+use super::cover::WindowPanes;
 use super::{Gathered, Items, Sketcher, reason_of};
 use crate::executor::numeric::check_ranks;
 use crate::executor::rename::Clash;
 use crate::executor::run::Run;
 use crate::executor::vector::{ABSENT, Block, Frame, Vector, in_parallel};
 use crate::executor::window::cover::Summary;
-use super::cover::WindowPanes;
 use crate::executor::{Context, Scan};
 use crate::model::{Digest, Reason, Result, Slice};
 use crate::panes::{Held, SamplePane, SeriesId, Weigh};
@@ -114,7 +114,13 @@ impl Summary for Sketcher<'_> {
         Ok(SketchPane { columns, foreign: samples.foreign.clone(), longest_run: samples.longest_run })
     }
 
-    fn merge(&self, context: &Context, scan: &dyn Scan, _: Slice, parts: Vec<Arc<Held<SketchPane>>>) -> Result<SketchPane> {
+    fn merge(
+        &self,
+        context: &Context,
+        scan: &dyn Scan,
+        _: Slice,
+        parts: Vec<Arc<Held<SketchPane>>>,
+    ) -> Result<SketchPane> {
         let merge = |number, _: &mut Items| self.merged(parts.iter().filter_map(|part| part.column(number)).collect());
         let mut foreign: Vec<_> = parts.iter().flat_map(|part| &part.foreign).copied().collect();
         foreign.sort_unstable();
@@ -124,39 +130,54 @@ impl Summary for Sketcher<'_> {
     }
 }
 
-pub fn estimate(run: &Run, sketcher: &Sketcher, scan: &dyn Scan, windows: &[Slice], question: Question) -> Result<Vector> {
+pub fn estimate(
+    run: &Run,
+    sketcher: &Sketcher,
+    scan: &dyn Scan,
+    windows: &[Slice],
+    question: Question,
+) -> Result<Vector> {
     check_ranks(question.ranks)?;
     let panes = WindowPanes::load(run.context, scan, sketcher, windows, question.slide == Slide::Delete)?;
     let selection = scan.selection()?;
-    let foreign = panes.summaries.values().map(|pane| &pane.foreign).chain(panes.samples.iter().map(|pane| &pane.foreign));
+    let foreign =
+        panes.summaries.values().map(|pane| &pane.foreign).chain(panes.samples.iter().map(|pane| &pane.foreign));
     if foreign.flatten().any(|id| selection.ids.binary_search(id).is_ok()) {
         return Err(Reason::NativeHistogram);
     }
     run.add_load(panes.longest_window(|pane| pane.longest_run));
     let runs: Vec<_> = selection.ids.chunk_by(|one, next| *one as usize / COLUMN == *next as usize / COLUMN).collect();
-    let blocks = in_parallel(run.context, runs.len(), || Block::new(run.context), |block, part| {
-        let ids = runs[part];
-        let _room = run.context.store.reserve(ids.len() * windows.len() * size_of::<f64>())?;
-        let mut values = vec![ABSENT; ids.len() * windows.len()];
-        let number = ids[0] as usize / COLUMN;
-        let mut interior = Interior { sketcher, panes: &panes, number, tiles: &[], merged: None, items: Items::new() };
-        for (step, &window) in windows.iter().enumerate() {
-            run.context.check()?;
-            interior.move_to(&panes.whole[step], question.slide)?;
-            gather(&mut interior.items, ids.iter().copied(), panes.edges(step), window);
-            let parts = Gathered::new(interior.merged.iter().collect(), ids.iter().map(|&id| id as usize % COLUMN));
-            let estimates = sketcher.estimate(parts.parts(), &interior.items, &question.ask(step))?;
-            for (row, estimate) in estimates.rows().enumerate().filter_map(|(row, found)| Some((row, found.first()?))) {
-                values[row * windows.len() + step] = match question.statistic {
-                    Statistic::Quantile => sketcher.checked_quantile(estimate, question.non_negative)?,
-                    Statistic::DistinctCount if estimate.value == 0.0 => ABSENT,
-                    _ => estimate.value,
-                };
+    let blocks = in_parallel(
+        run.context,
+        runs.len(),
+        || Block::new(run.context),
+        |block, part| {
+            let ids = runs[part];
+            let _room = run.context.store.reserve(ids.len() * windows.len() * size_of::<f64>())?;
+            let mut values = vec![ABSENT; ids.len() * windows.len()];
+            let number = ids[0] as usize / COLUMN;
+            let mut interior =
+                Interior { sketcher, panes: &panes, number, tiles: &[], merged: None, items: Items::new() };
+            for (step, &window) in windows.iter().enumerate() {
+                run.context.check()?;
+                interior.move_to(&panes.whole[step], question.slide)?;
+                gather(&mut interior.items, ids.iter().copied(), panes.edges(step), window);
+                let parts = Gathered::new(interior.merged.iter().collect(), ids.iter().map(|&id| id as usize % COLUMN));
+                let estimates = sketcher.estimate(parts.parts(), &interior.items, &question.ask(step))?;
+                for (row, estimate) in
+                    estimates.rows().enumerate().filter_map(|(row, found)| Some((row, found.first()?)))
+                {
+                    values[row * windows.len() + step] = match question.statistic {
+                        Statistic::Quantile => sketcher.checked_quantile(estimate, question.non_negative)?,
+                        Statistic::DistinctCount if estimate.value == 0.0 => ABSENT,
+                        _ => estimate.value,
+                    };
+                }
             }
-        }
-        let first_row = selection.ids.partition_point(|&id| id < ids[0]);
-        (first_row..).zip(values.chunks(windows.len())).try_for_each(|(row, values)| block.push(row, values))
-    })?;
+            let first_row = selection.ids.partition_point(|&id| id < ids[0]);
+            (first_row..).zip(values.chunks(windows.len())).try_for_each(|(row, values)| block.push(row, values))
+        },
+    )?;
     run.drop_name(&Frame::new(selection.series.clone(), windows.len(), blocks).into(), Clash::AtAnySteps)
 }
 

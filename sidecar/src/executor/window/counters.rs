@@ -33,7 +33,8 @@ fn events_between(kind: Accumulator, values: &[f64], from: usize, events: &mut V
         let afters = &values[start + 1..values.len().min(start + 1 + STRETCH)];
         let pairs = || values[start..].iter().zip(afters);
         if kind == Accumulator::Changes {
-            let changed = |(_, (before, after)): &(_, (&f64, &f64))| before != after && !(before.is_nan() && after.is_nan());
+            let changed =
+                |(_, (before, after)): &(_, (&f64, &f64))| before != after && !(before.is_nan() && after.is_nan());
             events.extend((start + 1..).zip(pairs()).filter(changed).map(|(place, _)| (place, 1.0)));
             continue;
         }
@@ -43,7 +44,9 @@ fn events_between(kind: Accumulator, values: &[f64], from: usize, events: &mut V
         }
         if falls != 0 {
             let fallen = (start + 1..).zip(pairs()).filter(|(_, (before, after))| after < before);
-            events.extend(fallen.map(|(place, (&before, _))| (place, if kind == Accumulator::Counter { before } else { 1.0 })));
+            events.extend(
+                fallen.map(|(place, (&before, _))| (place, if kind == Accumulator::Counter { before } else { 1.0 })),
+            );
         }
     }
 }
@@ -116,7 +119,8 @@ impl<'a> Extrapolated<'a> {
         let sampled = (self.length - before - after) as f64 / 1000.0;
         let interval = sampled / (count - 1.0);
         // A gap of more than an interval means that the series starts or ends there: assume half an interval.
-        let bridged = |gap: Millis| Some(gap as f64 / 1000.0).filter(|&gap| gap < interval * 1.1).unwrap_or(interval / 2.0);
+        let bridged =
+            |gap: Millis| Some(gap as f64 / 1000.0).filter(|&gap| gap < interval * 1.1).unwrap_or(interval / 2.0);
         let (to_start, to_end) = (bridged(before), bridged(after));
         Stretch { sampled, to_start, to_end, factor: self.factor(sampled, to_start, to_end) }
     }

@@ -66,7 +66,8 @@ pub fn cover(context: &Context, scan: &dyn Scan, windows: &[Slice], using: Optio
     let mut whole = tiles.whole.iter().zip(accumulators).peekable();
     let mut pieces = Vec::new();
     for edge in tiles.edges(scan, windows)? {
-        let is_older = |(tile, _): &(&Slice, _)| matches!(&edge, Piece::Samples(_, wanted) if tile.start < wanted.start);
+        let is_older =
+            |(tile, _): &(&Slice, _)| matches!(&edge, Piece::Samples(_, wanted) if tile.start < wanted.start);
         pieces.extend(std::iter::from_fn(|| whole.next_if(is_older)).map(|(_, pane)| Piece::Accumulators(pane)));
         pieces.push(edge);
     }
@@ -83,8 +84,13 @@ pub trait Summary {
     fn keeps_samples(&self) -> bool;
     fn build(&self, context: &Context, scan: &dyn Scan, samples: Arc<Held<SamplePane>>) -> Result<Self::Pane>;
     /// `parts` are in time order, and fill `slice`.
-    fn merge(&self, context: &Context, scan: &dyn Scan, slice: Slice, parts: Vec<Arc<Held<Self::Pane>>>)
-    -> Result<Self::Pane>;
+    fn merge(
+        &self,
+        context: &Context,
+        scan: &dyn Scan,
+        slice: Slice,
+        parts: Vec<Arc<Held<Self::Pane>>>,
+    ) -> Result<Self::Pane>;
 }
 
 /// The summary pane of each tile, built if it is not resident. Samples are loaded a batch at a time, so a window

@@ -121,7 +121,8 @@ fn lay_out(
 /// Marks the steps at which a metric that is not named like a counter has a rate.
 fn note_gauges(run: &Run, origin: usize, vector: Vector) -> Result<Vector> {
     let names = run.context.groups(&vector.series, &Grouping::By(vec![METRIC_NAME.into()]))?;
-    let is_gauge = |name: &&[u8]| !name.is_empty() && !COUNTER_SUFFIXES.iter().any(|end| name.ends_with(end.as_bytes()));
+    let is_gauge =
+        |name: &&[u8]| !name.is_empty() && !COUNTER_SUFFIXES.iter().any(|end| name.ends_with(end.as_bytes()));
     let gauges = names.series.labels.iter().map(|labels| Some(labels.get(METRIC_NAME)).filter(is_gauge));
     let marks: Vec<_> = gauges.map(|name| name.map(|name| run.notes.marks(origin, name, vector.steps))).collect();
     if marks.iter().all(Option::is_none) {

@@ -55,7 +55,8 @@ impl<'a> Quantile<'a> {
 impl Kernel for Quantile<'_> {
     fn prepare(&mut self, layout: &Layout) {
         let visits: usize = layout.windows.iter().map(Range::len).sum();
-        let in_a_tail = self.ranks.first().is_some_and(|&rank| Quantiles::is_in_a_tail(rank, visits / self.ranks.len()));
+        let in_a_tail =
+            self.ranks.first().is_some_and(|&rank| Quantiles::is_in_a_tail(rank, visits / self.ranks.len()));
         self.keeps_sorted = visits > layout.times.len() * if in_a_tail { 32 } else { 12 };
     }
 
@@ -75,7 +76,8 @@ fn evaluate(kernel: &mut Quantile<'_>, timeline: &Timeline, out: &mut [f64]) {
             kernel.slide(&timeline.values, held, window);
             held = window;
             let position = Position::of(rank, window.len());
-            position.between(from_order_key(kernel.sorted[position.below]), from_order_key(kernel.sorted[position.above]))
+            position
+                .between(from_order_key(kernel.sorted[position.below]), from_order_key(kernel.sorted[position.above]))
         } else {
             kernel.selection.of(rank, &timeline.values[window.clone()])
         };

@@ -1,0 +1,94 @@
+//! The command line.
+
+mod plugin;
+mod serve;
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use clap::{Args, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::Config;
+use crate::plugins::Registry;
+use crate::proxy::{self, Shared};
+
+/// A query accelerator: put it in front of Prometheus by changing one URL
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(flatten)]
+    settings: Settings,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+struct Settings {
+    /// A TOML file of settings
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The Prometheus to stand in front of
+    #[arg(long, global = true, value_name = "URL")]
+    prometheus: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy
+    Serve {
+        /// Where to listen for Prometheus's clients [default: 127.0.0.1:9190]
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<SocketAddr>,
+        /// Where to serve /metrics and the health pages [default: 127.0.0.1:9199]
+        #[arg(long, value_name = "ADDRESS")]
+        admin_listen: Option<SocketAddr>,
+    },
+    /// Print the candidate plans for a query, why each lost, and the chosen one
+    Explain {
+        #[arg(allow_hyphen_values = true)]
+        query: String,
+    },
+    /// List and check plugins
+    #[command(subcommand)]
+    Plugin(plugin::PluginCommand),
+}
+
+pub fn run() -> anyhow::Result<()> {
+    let Cli { settings, command } = Cli::parse();
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("transom=info"));
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false).init();
+    let mut flags = vec![("prometheus.upstream", settings.prometheus)];
+    if let Command::Serve { listen, admin_listen } = &command {
+        let listeners = [("prometheus.listen", listen), ("admin.listen", admin_listen)];
+        flags.extend(listeners.map(|(key, address)| (key, address.map(|address| address.to_string()))));
+    }
+    let flags: Vec<_> = flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+    let config = Config::load(settings.config.as_deref(), &flags)?;
+    let source = settings.config.map_or("the settings".into(), |file| file.display().to_string());
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = match command {
+        Command::Plugin(command) => plugin::run(command, &config.plugin_dirs, &config.data_dir),
+        Command::Serve { .. } => {
+            runtime.block_on(async { serve::serve(start(&config)?, &config).await }).context(source)
+        }
+        Command::Explain { query } => {
+            let explanation =
+                runtime.block_on(async { proxy::prometheus::explain(start(&config)?, &config, &query).await })?;
+            Ok(std::io::stdout().write_all(explanation.as_bytes())?)
+        }
+    };
+    // Loads in the background are not worth waiting for.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start(config: &Config) -> anyhow::Result<Arc<Shared>> {
+    config.check_data_dir()?;
+    let plugins = Registry::load(&config.plugin_dirs, &config.data_dir)?;
+    crate::promql::declare_operators(&plugins)?;
+    Ok(Shared::new(config, plugins))
+}

@@ -1,0 +1,182 @@
+//! Settings: defaults, then the file, then `TRANSOM_*` variables, then flags.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use bytesize::ByteSize;
+use figment::Figment;
+use figment::providers::{Env, Format, Serialized, Toml};
+use serde::{Deserialize, Deserializer, de};
+
+use crate::planner::{ErrorKind, Grant};
+use crate::source::prometheus::UpstreamUrl;
+
+const SECTIONS: [&str; 2] = ["admin", "prometheus"];
+const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
+/// All that a `data_dir` may hold.
+const OWN_FILES: [&str; 2] = ["plugins", "lost+found"];
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    #[serde(deserialize_with = "memory")]
+    pub memory: ByteSize,
+    #[serde(with = "humantime_serde")]
+    pub max_staleness: Duration,
+    pub plugin_dirs: Vec<PathBuf>,
+    pub admin: Admin,
+    pub prometheus: Option<Prometheus>,
+    pub accuracy: Vec<Accuracy>,
+    pub query: Vec<DeclaredQuery>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Admin {
+    pub listen: SocketAddr,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prometheus {
+    #[serde(default = "loopback::<9190>")]
+    pub listen: SocketAddr,
+    pub upstream: UpstreamUrl,
+    #[serde(default = "seconds::<60>", with = "humantime_serde")]
+    pub recheck: Duration,
+    #[serde(default = "seconds::<900>", with = "humantime_serde")]
+    pub idle: Duration,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Accuracy {
+    pub metric: String,
+    epsilon: f64,
+    delta: f64,
+    error: Option<ErrorKind>,
+    #[serde(default)]
+    non_negative: bool,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeclaredQuery {
+    pub promql: String,
+    pub family: Option<String>,
+}
+
+fn loopback<const PORT: u16>() -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, PORT).into()
+}
+
+fn seconds<const COUNT: u64>() -> Duration {
+    Duration::from_secs(COUNT)
+}
+
+fn memory<'de, D: Deserializer<'de>>(input: D) -> Result<ByteSize, D::Error> {
+    let size = ByteSize::deserialize(input).ok().filter(|&size| size >= LEAST_MEMORY);
+    size.ok_or_else(|| de::Error::custom(format!("expected a size such as \"2GiB\", of at least {LEAST_MEMORY}")))
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data_dir: dirs::state_dir().or_else(dirs::data_local_dir).unwrap_or_default().join("transom"),
+            memory: ByteSize::gib(2),
+            max_staleness: seconds::<1>(),
+            plugin_dirs: Vec::new(),
+            admin: Admin { listen: loopback::<9199>() },
+            prometheus: None,
+            accuracy: Vec::new(),
+            query: Vec::new(),
+        }
+    }
+}
+
+impl Accuracy {
+    pub fn grant(&self) -> Grant {
+        Grant { epsilon: self.epsilon, delta: self.delta, error: self.error, non_negative: self.non_negative }
+    }
+}
+
+impl Config {
+    /// `flags` are keys, such as `prometheus.upstream`, with their values.
+    pub fn load(file: Option<&Path>, flags: &[(&str, String)]) -> anyhow::Result<Self> {
+        let mut layers = Figment::new();
+        if let Some(file) = file {
+            std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;
+            layers = layers.merge(Toml::file_exact(file));
+        }
+        // Kubernetes sets these for a service that is named `transom`.
+        let variables =
+            Env::prefixed("TRANSOM_").filter(|key| !key.starts_with("service_") && !key.starts_with("port"));
+        layers = layers.merge(variables.map(|key| {
+            let key = key.as_str().to_lowercase();
+            let nested =
+                SECTIONS.iter().find_map(|name| Some(format!("{name}.{}", key.strip_prefix(name)?.strip_prefix('_')?)));
+            nested.unwrap_or(key).into()
+        }));
+        let layers = flags.iter().fold(layers, |layers, (key, value)| layers.merge(Serialized::default(key, value)));
+        let mut config: Self = layers.extract().map_err(|error| anyhow::anyhow!(describe(&error)))?;
+        let name = file.map_or("the settings".into(), |file| file.display().to_string());
+        config.check().context(name)?;
+        config.resolve_paths(file.and_then(Path::parent).unwrap_or(Path::new("")));
+        Ok(config)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        for (place, rule) in self.accuracy.iter().enumerate() {
+            let context = || format!("[[accuracy]] for `{}`", rule.metric);
+            rule.grant().checked().map_err(anyhow::Error::msg).with_context(context)?;
+            let is_repeated = self.accuracy[..place].iter().any(|earlier| earlier.metric == rule.metric);
+            ensure!(!is_repeated, "{}: expected one rule for each metric", context());
+        }
+        if let Some(prometheus) = &self.prometheus {
+            let is_whole = prometheus.cert_file.is_some() == prometheus.key_file.is_some();
+            ensure!(is_whole, "[prometheus]: expected both `cert_file` and `key_file`, or neither");
+            ensure!(!prometheus.idle.is_zero(), "[prometheus]: `idle`: expected a duration above zero");
+        }
+        Ok(())
+    }
+
+    /// A relative path starts from the folder of the config file.
+    fn resolve_paths(&mut self, folder: &Path) {
+        let files = self
+            .prometheus
+            .iter_mut()
+            .flat_map(|section| [&mut section.ca_file, &mut section.cert_file, &mut section.key_file]);
+        for path in files.flatten().chain(&mut self.plugin_dirs).chain([&mut self.data_dir]) {
+            *path = folder.join(&*path);
+        }
+    }
+
+    /// Refuses a `data_dir` that holds anyone else's files.
+    pub fn check_data_dir(&self) -> anyhow::Result<()> {
+        let context = || format!("`data_dir` {}", self.data_dir.display());
+        std::fs::create_dir_all(&self.data_dir).with_context(context)?;
+        for entry in std::fs::read_dir(&self.data_dir).with_context(context)? {
+            let name = entry?.file_name();
+            if !OWN_FILES.iter().any(|own| name == *own) {
+                bail!("{} holds {}, which is not Transom's; expected a folder of its own", context(), name.display());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn describe(error: &figment::Error) -> String {
+    let key = error.path.join(".");
+    let origin = match error.metadata.as_ref().map(|layer| (&layer.source, &*layer.name)) {
+        Some((Some(figment::Source::File(file)), _)) => file.display().to_string(),
+        Some((_, name)) if name.contains("TRANSOM_") => format!("TRANSOM_{}", key.replace('.', "_").to_uppercase()),
+        _ => "the command line".into(),
+    };
+    if key.is_empty() { format!("{origin}: {}", error.kind) } else { format!("{origin}: `{key}`: {}", error.kind) }
+}

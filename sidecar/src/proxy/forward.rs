@@ -1,0 +1,52 @@
+//! What it takes to pass a request on unchanged, and to look into its body first.
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
+use http::HeaderMap;
+use http::header::{CONNECTION, HOST};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+
+use super::headers::{ACCURACY, MODE};
+
+/// Headers that are about one connection.
+const HOP_BY_HOP: [&str; 8] =
+    ["connection", "expect", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"];
+
+pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed: Vec<String> = listed.flat_map(|names| names.split(',')).map(|name| name.trim().into()).collect();
+    for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}
+
+/// A request's headers as the store gets them.
+pub fn for_the_store(mut headers: HeaderMap) -> HeaderMap {
+    remove_hop_by_hop(&mut headers);
+    for name in [HOST.as_str(), MODE, ACCURACY] {
+        headers.remove(name);
+    }
+    headers
+}
+
+pub fn streamed(body: Incoming) -> Option<reqwest::Body> {
+    (!body.is_end_stream()).then(|| reqwest::Body::wrap(body))
+}
+
+/// All of a body of at most `limit` bytes. A longer or broken one is given back whole, as a stream.
+pub async fn read_up_to(mut body: Incoming, limit: usize) -> Result<Bytes, reqwest::Body> {
+    let mut read = BytesMut::new();
+    let failure = loop {
+        match body.frame().await {
+            None => return Ok(read.freeze()),
+            Some(Ok(frame)) => read.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Some(Err(error)) => break Some(Err(error)),
+        }
+        if read.len() > limit {
+            break None;
+        }
+    };
+    let so_far = stream::iter([Ok(read.freeze())].into_iter().chain(failure));
+    Err(reqwest::Body::wrap_stream(so_far.chain(body.into_data_stream())))
+}

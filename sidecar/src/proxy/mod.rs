@@ -1,0 +1,48 @@
+//! The listeners, and for each store the way from a request to its reply.
+
+pub mod admin;
+mod forward;
+mod headers;
+mod plans;
+pub mod prometheus;
+pub mod server;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::Accuracy;
+use crate::metrics::Metrics;
+use crate::panes::PaneStore;
+use crate::plugins::Registry;
+
+pub type Response = http::Response<reqwest::Body>;
+
+/// What the proxies of all stores have in common.
+pub struct Shared {
+    pub store: Arc<PaneStore>,
+    pub plugins: Arc<Registry>,
+    pub metrics: Metrics,
+    pub max_staleness: Duration,
+    pub accuracy: Vec<Accuracy>,
+    plans: plans::Plans,
+}
+
+impl Shared {
+    pub fn new(config: &crate::config::Config, plugins: Registry) -> Arc<Self> {
+        Arc::new(Self {
+            store: Arc::new(PaneStore::new(config.memory.as_u64())),
+            plugins: Arc::new(plugins),
+            metrics: Metrics::default(),
+            max_staleness: config.max_staleness,
+            accuracy: config.accuracy.clone(),
+            plans: plans::Plans::default(),
+        })
+    }
+}
+
+fn response(status: http::StatusCode, content_type: &'static str, body: impl Into<reqwest::Body>) -> Response {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));
+    response
+}

@@ -1,0 +1,153 @@
+//! What is known of each shape of query in each scope: its cost to the store, and the plan installed for it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use parking_lot::Mutex;
+
+use crate::model::{Digest, Reason};
+use crate::planner::{Choice, Demands};
+
+/// A query that the store answers in less is not worth its panes.
+pub const COSTLY: Duration = Duration::from_millis(20);
+const MOST_SHAPES: u64 = 8192;
+/// After a failure a shape is left to the store for the first of these, doubling up to the second.
+const PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(600));
+/// A choice is made again after this long, since the data and the other plans change.
+const CHOICE_LASTS: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub struct Standing {
+    /// How long the store took, the last time that it was asked.
+    pub store_time: Option<Duration>,
+    pub is_installed: bool,
+    /// Whether the user asked for the plan, whatever it costs.
+    pub is_forced: bool,
+    retires: Option<Instant>,
+    failures: u32,
+    paused: Option<(Reason, Instant)>,
+    is_warming: bool,
+    /// How many times panes were built for it since they last answered.
+    vain_warmings: u32,
+    warmed: Option<Instant>,
+    choice: Option<(Digest, Instant, Arc<Choice>)>,
+    /// How many of the choice's first candidates have turned out unable to answer.
+    pub unable: usize,
+}
+
+fn pause(failures: u32) -> Duration {
+    PAUSES.0.saturating_mul(2u32.saturating_pow(failures)).min(PAUSES.1)
+}
+
+impl Standing {
+    /// Why panes are not tried at present.
+    pub fn held_back(&self) -> Option<Reason> {
+        let is_cheap = !self.is_forced && self.store_time.is_some_and(|time| time < COSTLY);
+        let paused = self.paused.filter(|(_, until)| Instant::now() < *until).map(|(reason, _)| reason);
+        is_cheap.then_some(Reason::Cheap).or(paused)
+    }
+
+    pub fn answered(&mut self) {
+        (self.is_installed, self.failures, self.paused, self.vain_warmings) = (true, 0, None, 0);
+    }
+
+    /// Remembers a failure that took work to find.
+    pub fn failed(&mut self, reason: Reason) {
+        if !matches!(reason, Reason::Cold | Reason::Cancelled | Reason::Refused | Reason::Unparsed) {
+            self.paused = Some((reason, Instant::now() + pause(self.failures)));
+            (self.failures, self.choice) = (self.failures + 1, None);
+        }
+    }
+
+    /// Notes the store's time, and installs a plan if the query is costly.
+    pub fn forwarded(&mut self, took: Duration) {
+        // One slow reply among quick ones is the store's hiccup, not the query's cost.
+        let took = self.store_time.map_or(took, |before| took.min(before * 2));
+        (self.store_time, self.is_installed) = (Some(took), self.is_forced || took >= COSTLY);
+    }
+
+    /// Whether to build panes now. If so, `stop_warming` must follow.
+    pub fn start_warming(&mut self) -> bool {
+        let has_rested = |warmed: Instant| self.vain_warmings < 2 || warmed.elapsed() > pause(self.vain_warmings - 2);
+        let starts = self.is_installed && !self.is_warming && self.warmed.is_none_or(has_rested);
+        self.is_warming |= starts;
+        starts
+    }
+
+    pub fn stop_warming(&mut self) {
+        (self.is_warming, self.warmed, self.vain_warmings) = (false, Some(Instant::now()), self.vain_warmings + 1);
+    }
+
+    /// The choice that was made for exactly this `query`.
+    pub fn choice(&self, query: Digest) -> Option<Arc<Choice>> {
+        let current =
+            self.choice.as_ref().filter(|(made_for, made, _)| *made_for == query && made.elapsed() < CHOICE_LASTS);
+        current.map(|(_, _, choice)| choice.clone())
+    }
+
+    pub fn set_choice(&mut self, query: Digest, choice: Arc<Choice>) {
+        (self.choice, self.unable) = (Some((query, Instant::now(), choice)), 0);
+    }
+}
+
+/// Panes that some plans want resident.
+struct Wanted {
+    bytes: f64,
+    /// Missing if several plans share them.
+    only_by: Option<Digest>,
+    until: Instant,
+}
+
+pub struct Plans {
+    standings: Cache<Digest, Arc<Mutex<Standing>>, foldhash::fast::RandomState>,
+    wanted: Mutex<HashMap<Digest, Wanted>>,
+}
+
+impl Default for Plans {
+    fn default() -> Self {
+        let standings = Cache::builder().max_capacity(MOST_SHAPES).eviction_policy(EvictionPolicy::lru());
+        Self { standings: standings.build_with_hasher(Default::default()), wanted: Mutex::default() }
+    }
+}
+
+impl Plans {
+    /// The standing of a shape that is being asked for. It retires after `idle` without another ask.
+    pub fn standing(&self, key: Digest, idle: Duration) -> Arc<Mutex<Standing>> {
+        let standing = self.standings.get_with(key, Arc::default);
+        standing.lock().retires = Instant::now().checked_add(idle);
+        standing
+    }
+
+    pub fn installed(&self) -> usize {
+        self.standings.iter().filter(|(_, standing)| standing.lock().is_installed).count()
+    }
+
+    pub fn retire_idle(&self) {
+        let now = Instant::now();
+        let idle = self.standings.iter().filter(|(_, standing)| standing.lock().retires.is_some_and(|at| at < now));
+        idle.for_each(|(key, _)| self.standings.invalidate(&*key));
+        self.wanted.lock().retain(|_, wanted| wanted.until > now);
+    }
+
+    /// Notes what the plan for `key` wants resident.
+    pub fn want(&self, key: Digest, demands: &Demands) {
+        let (mut all, until) = (self.wanted.lock(), Instant::now() + 2 * CHOICE_LASTS);
+        all.retain(|_, wanted| wanted.only_by != Some(key));
+        for (&panes, &bytes) in demands {
+            let shared =
+                |wanted: &mut Wanted| *wanted = Wanted { bytes: wanted.bytes.max(bytes), only_by: None, until };
+            all.entry(panes).and_modify(shared).or_insert(Wanted { bytes, only_by: Some(key), until });
+        }
+    }
+
+    pub fn wanted_by_others(&self, key: Digest) -> Demands {
+        let all = self.wanted.lock();
+        all.iter()
+            .filter(|(_, wanted)| wanted.only_by != Some(key))
+            .map(|(&panes, wanted)| (panes, wanted.bytes))
+            .collect()
+    }
+}

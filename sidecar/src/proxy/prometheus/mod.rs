@@ -1,0 +1,190 @@
+//! The Prometheus proxy: answers a query from panes or stored steps where it can, and forwards all else.
+
+mod encode;
+mod explain;
+mod from_panes;
+mod from_steps;
+mod matrix;
+mod params;
+mod planning;
+mod reuse;
+mod routing;
+mod scopes;
+mod upkeep;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Context;
+use http::request::Parts;
+use http::{Method, Request, StatusCode};
+use hyper::body::Incoming;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+
+pub use explain::explain;
+
+use self::params::Params;
+use self::routing::Ask;
+use self::scopes::Scopes;
+use self::upkeep::Declared;
+use super::headers::{Mode, Route, wishes};
+use super::{Response, Shared, forward};
+use crate::config;
+use crate::model::{Digest, Reason, Result};
+use crate::promql::{Dialect, LONGEST_QUERY, Query};
+use crate::source::prometheus::{Identity, Prometheus, Upstream};
+
+/// Room for the longest query with every byte escaped.
+const LONGEST_FORM: usize = 4 * LONGEST_QUERY;
+/// The share of the pane store's size that parsed queries may take besides, and their size for each byte of text.
+const PARSED: (u64, usize) = (64, 40);
+const BYTES_PER_PATTERN: usize = 50_000;
+/// Shorter queries without a regular expression parse in less time than it takes to change threads.
+const PARSED_IN_PLACE: usize = 512;
+
+pub struct Proxy {
+    shared: Arc<Shared>,
+    prometheus: Arc<Prometheus>,
+    scopes: Scopes,
+    declared: Vec<Declared>,
+    parsed: Cache<Digest, Result<Arc<Query>>, foldhash::fast::RandomState>,
+}
+
+impl Proxy {
+    /// Must be called inside the runtime. Nothing reaches the store until a request does, or `keep_up` runs.
+    pub fn new(
+        shared: Arc<Shared>,
+        config: &config::Prometheus,
+        queries: &[config::DeclaredQuery],
+    ) -> anyhow::Result<Arc<Self>> {
+        let read = |path: &Option<std::path::PathBuf>| {
+            path.as_ref()
+                .map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())))
+                .transpose()
+        };
+        let certificate =
+            read(&config.cert_file)?.zip(read(&config.key_file)?).map(|(chain, key)| [chain, key].join(&b'\n'));
+        let prometheus = Arc::new(Prometheus {
+            upstream: Upstream::new(
+                config.upstream.clone(),
+                read(&config.ca_file)?.as_deref(),
+                certificate.as_deref(),
+            )?,
+            store: shared.store.clone(),
+            max_staleness: shared.max_staleness,
+            recheck: config.recheck,
+            idle: config.idle,
+            runtime: tokio::runtime::Handle::current(),
+            reads: shared.metrics.store_reads.clone(),
+        });
+        let weigh = |_: &Digest, query: &Result<Arc<Query>>| {
+            let text = query.as_ref().map_or("", |query| &query.text);
+            let patterns = text.matches('~').count() + text.matches("label_replace").count();
+            ((text.len() + 20) * PARSED.1 + patterns * BYTES_PER_PATTERN) as u32
+        };
+        let parsed = Cache::builder().max_capacity(shared.store.capacity() as u64 / PARSED.0).weigher(weigh);
+        let parsed = parsed.eviction_policy(EvictionPolicy::lru()).build_with_hasher(Default::default());
+        let declared =
+            queries.iter().map(|query| Declared::new(query, &shared.plugins)).collect::<anyhow::Result<_>>()?;
+        Ok(Arc::new(Self { scopes: Scopes::new(prometheus.clone()), shared, prometheus, declared, parsed }))
+    }
+
+    pub async fn handle(self: Arc<Self>, request: Request<Incoming>, peer: IpAddr) -> Response {
+        let (route, response) = self.route(request, peer).await;
+        route.mark(response, &self.shared.metrics)
+    }
+
+    async fn route(self: &Arc<Self>, request: Request<Incoming>, peer: IpAddr) -> (Route, Response) {
+        let (arrived, upstream, (head, body)) = (Instant::now(), &self.prometheus.upstream, request.into_parts());
+        let identity = upstream.identity_for(peer, &head.headers).await;
+        let is_range = match (&head.method, upstream.unprefixed(head.uri.path())) {
+            (&Method::GET | &Method::POST, "/api/v1/query") => false,
+            (&Method::GET | &Method::POST, "/api/v1/query_range") => true,
+            _ => return self.forward(head, forward::streamed(body), identity, Reason::NotAQuery).await,
+        };
+        let (mode, granted) = match wishes(&head.headers) {
+            Ok((Mode::Bypass, _)) => {
+                return self.forward(head, forward::streamed(body), identity, Reason::Bypass).await;
+            }
+            Ok(wishes) => wishes,
+            Err(cause) => return (Route::Refused, encode::error(StatusCode::BAD_REQUEST, "bad_data", &cause)),
+        };
+        let form = match forward::read_up_to(body, LONGEST_FORM).await {
+            Ok(form) => form,
+            Err(long) => return self.forward(head, Some(long), identity, Reason::TooLarge).await,
+        };
+        let caller = upstream.caller(&head.headers, identity);
+        let gzip = encode::wants_gzip(&head.headers);
+        let ask = match Params::read(&head, &form, is_range) {
+            Ok(params) => Ask::new(self, params, caller, (mode, granted), gzip, arrived).await,
+            Err(reason) => Err(reason),
+        };
+        let reason = match &ask {
+            Ok(ask) => match self.answer(ask).await {
+                Ok(answered) => return answered,
+                Err(reason) => reason,
+            },
+            Err(reason) => *reason,
+        };
+        let sent = Instant::now();
+        let (route, response) = self.forward(head, (!form.is_empty()).then(|| form.into()), identity, reason).await;
+        if let (Ok(ask), StatusCode::OK) = (ask, response.status()) {
+            self.learn(ask, reason, sent.elapsed());
+        }
+        (route, response)
+    }
+
+    async fn forward(
+        &self,
+        head: Parts,
+        body: Option<reqwest::Body>,
+        identity: Identity,
+        reason: Reason,
+    ) -> (Route, Response) {
+        let (upstream, target) =
+            (&self.prometheus.upstream, head.uri.path_and_query().map_or("/", |target| target.as_str()));
+        if !upstream.is_inside(target) {
+            return (
+                Route::Refused,
+                encode::error(StatusCode::BAD_REQUEST, "bad_data", "the path leads out of the upstream URL"),
+            );
+        }
+        let request = upstream.request(head.method, target, forward::for_the_store(head.headers), identity);
+        let response = match if let Some(body) = body { request.body(body) } else { request }.send().await {
+            Ok(reply) => {
+                let mut response = Response::from(reply);
+                forward::remove_hop_by_hop(response.headers_mut());
+                response
+            }
+            Err(error) => {
+                let cause = format!(
+                    "Transom cannot reach the store: {}",
+                    anyhow::Error::from(error.without_url()).root_cause()
+                );
+                tracing::debug!("{cause}");
+                encode::error(StatusCode::BAD_GATEWAY, "unavailable", &cause)
+            }
+        };
+        (Route::Upstream(reason), response)
+    }
+
+    async fn parse(&self, text: &str, dialect: Dialect) -> Result<Arc<Query>> {
+        let key = Digest::of((text, dialect));
+        if let Some(known) = self.parsed.get(&key) {
+            return known;
+        }
+        let is_quick = text.len() < PARSED_IN_PLACE && !text.contains('~') && !text.contains("label_replace");
+        let (text, plugins) = (text.to_owned(), self.shared.plugins.clone());
+        let parse = move || Query::parse(&text, dialect, &plugins).map(Arc::new);
+        let query = if is_quick { parse() } else { off_thread(parse).await };
+        self.parsed.insert(key, query.clone());
+        query
+    }
+}
+
+/// Runs CPU work away from the I/O threads. A panic in it forwards the request.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or(Err(Reason::Internal))
+}

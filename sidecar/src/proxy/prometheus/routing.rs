@@ -1,0 +1,199 @@
+//! Decides which route answers a query, and learns from those that are forwarded.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::from_panes::Patience;
+use super::params::{Params, When};
+use super::{Proxy, encode, off_thread};
+use crate::model::{Digest, Grid, Reason, Result};
+use crate::plan::Semantics;
+use crate::promql::{Dialect, Query};
+use crate::proxy::Response;
+use crate::proxy::headers::{Granted, Mode, Route};
+use crate::proxy::plans::Standing;
+use crate::source::prometheus::{Caller, Engine, Scope, Session};
+
+/// One query of one caller.
+#[derive(Clone)]
+pub struct Ask {
+    pub params: Params,
+    pub caller: Caller,
+    pub query: Arc<Query>,
+    pub mode: Mode,
+    pub granted: Granted,
+    pub gzip: bool,
+    pub arrived: Instant,
+    /// Names the scope, the query's shape and its rough size.
+    pub key: Digest,
+    pub standing: Arc<Mutex<Standing>>,
+}
+
+fn dialect(scope: Option<&Scope>) -> Dialect {
+    Dialect { dot_matches_newline: !scope.is_some_and(|scope| scope.session.profile.is_before_3()) }
+}
+
+impl Ask {
+    pub async fn new(
+        proxy: &Proxy,
+        params: Params,
+        caller: Caller,
+        (mode, granted): (Mode, Granted),
+        gzip: bool,
+        arrived: Instant,
+    ) -> Result<Arc<Self>> {
+        let query = proxy.parse(&params.query, dialect(proxy.scopes.get(&caller).as_deref())).await?;
+        let size = if let When::Range(grid, _) = params.when { Some(grid.span().width().ilog2()) } else { None };
+        let key = Digest::of((caller.scope, query.shape, size));
+        let standing = proxy.shared.plans.standing(key, proxy.prometheus.idle);
+        Ok(Arc::new(Self { params, caller, query, mode, granted, gzip, arrived, key, standing }))
+    }
+
+    pub fn evaluation(&self, session: &Session) -> (Grid, Semantics) {
+        let (grid, end) = match self.params.when {
+            When::Range(grid, end) => (grid, end),
+            When::At(time) => (Grid::instant(time), time),
+            When::Now => {
+                let now = session.now();
+                (Grid::instant(now), now)
+            }
+        };
+        (grid, session.profile.semantics(self.params.lookback, (grid.start, end)))
+    }
+
+    pub fn is_range(&self) -> bool {
+        matches!(self.params.when, When::Range(..))
+    }
+
+    /// The store does not know operator plugins, so a query that calls one cannot be forwarded.
+    fn is_local(&self) -> bool {
+        self.query.without_plugins.is_some()
+    }
+}
+
+/// Whether stored steps may serve where panes cannot.
+fn leaves_steps(reason: Reason) -> bool {
+    matches!(reason, Reason::Unsupported | Reason::OtherSemantics | Reason::NoRemoteRead | Reason::NativeHistogram)
+}
+
+impl Proxy {
+    /// A reply, or the reason to forward.
+    pub(super) async fn answer(self: &Arc<Self>, ask: &Arc<Ask>) -> Result<(Route, Response)> {
+        let waits = ask.mode == Mode::Wait || ask.is_local();
+        let is_declared = self.declared.iter().any(|declared| declared.shape == ask.query.shape);
+        let (held_back, is_forced) = {
+            let mut standing = ask.standing.lock();
+            standing.is_forced |= waits || is_declared;
+            (standing.held_back().filter(|_| !waits), standing.is_forced)
+        };
+        let patience = match (waits, is_forced) {
+            (true, _) => Patience::Builds,
+            (_, true) => Patience::Extends,
+            _ => Patience::BeatsTheStore,
+        };
+        let outcome = match held_back {
+            Some(reason) => Err(reason),
+            None => self.try_panes(ask, patience).await,
+        };
+        match outcome {
+            Err(Reason::Refused) => Err(Reason::Refused),
+            Err(reason) if ask.is_local() => Ok((Route::Refused, self.local_failure(ask, reason))),
+            Err(reason) if leaves_steps(reason) && ask.is_range() => self.try_steps(ask, reason, waits).await,
+            Ok(answered) => {
+                ask.standing.lock().answered();
+                Ok(answered)
+            }
+            failed => failed,
+        }
+    }
+
+    pub(super) async fn scope(&self, caller: &Caller, may_open: bool) -> Result<Arc<Scope>> {
+        match self.scopes.get(caller) {
+            Some(scope) => Ok(scope),
+            None if may_open => self.scopes.open(caller).await,
+            None => Err(Reason::Cold),
+        }
+    }
+
+    pub(super) async fn try_panes(self: &Arc<Self>, ask: &Arc<Ask>, patience: Patience) -> Result<(Route, Response)> {
+        ask.query.plan.as_ref().map_err(|reason| *reason)?;
+        let scope = self.scope(&ask.caller, patience == Patience::Builds).await?;
+        let (session, query) = (&scope.session, self.parse(&ask.params.query, dialect(Some(&scope))).await?);
+        if session.profile.engine != Engine::Known {
+            return Err(Reason::OtherSemantics);
+        }
+        let (grid, semantics) = ask.evaluation(session);
+        let reads = query.plan.as_ref().map_err(|reason| *reason)?.reads(grid, &semantics);
+        if patience != Patience::Builds
+            && (reads.is_empty() && patience != Patience::Extends || !scope.has_feeds(&reads))
+        {
+            return Err(Reason::Cold);
+        }
+        // A client that leaves drops this future, and with it stops the run.
+        let cancelled = CancellationToken::new();
+        let _stop = cancelled.clone().drop_guard();
+        let ask = Arc::new(Ask { query: query.clone(), ..(**ask).clone() });
+        let run = async {
+            session.review(ask.arrived).await?;
+            let (proxy, ask, scope) = (self.clone(), ask.clone(), scope.clone());
+            Ok(off_thread(move || proxy.run_on_panes(&ask, &scope, patience, cancelled)).await)
+        };
+        // Nothing is sent before the store has accepted both the caller and the text.
+        let parses = session.confirm_parses(query.without_plugins.as_ref().unwrap_or(&query.text));
+        let (access, parses, run) = tokio::join!(self.confirm_access(&scope, &ask), parses, run);
+        let (headers, (), run) = (access?, parses?, run?);
+        let (body, guarantee) = run.inspect_err(|&reason| ask.standing.lock().failed(reason))?;
+        Ok((Route::Panes(guarantee), body.into_response(&headers)))
+    }
+
+    pub(super) async fn confirm_access(&self, scope: &Scope, ask: &Ask) -> Result<Arc<http::HeaderMap>> {
+        let access = scope.session.confirm_access(ask.arrived).await;
+        if matches!(access, Err(Reason::Refused)) {
+            self.scopes.close(&ask.caller);
+        }
+        access
+    }
+
+    fn local_failure(&self, ask: &Ask, reason: Reason) -> Response {
+        let faulty = ask.query.operators().find_map(|name| Some((name, self.shared.plugins.operator(name)?.fault()?)));
+        let cause = faulty.map_or(reason.in_words().into(), |(name, fault)| format!("{name} is set aside: {fault}"));
+        let (status, kind) = match reason {
+            Reason::Unparsed => (StatusCode::BAD_REQUEST, "bad_data"),
+            Reason::StoreError => (StatusCode::BAD_GATEWAY, "unavailable"),
+            _ => (StatusCode::UNPROCESSABLE_ENTITY, "execution"),
+        };
+        let text = format!(
+            "only Transom can evaluate a query that calls an operator plugin, and it cannot ({}): {cause}",
+            reason.name()
+        );
+        encode::error(status, kind, &text)
+    }
+
+    /// Takes note of the store's time for a query, and builds its panes in the background if it is costly.
+    pub(super) fn learn(self: &Arc<Self>, ask: Arc<Ask>, reason: Reason, took: Duration) {
+        let could_gain = ask.query.plan.is_ok() || ask.is_range();
+        let mut standing = ask.standing.lock();
+        if !could_gain {
+            return;
+        }
+        standing.forwarded(took);
+        let lacks_scope = || self.scopes.get(&ask.caller).is_none();
+        if (matches!(reason, Reason::Cold | Reason::Cheap) || leaves_steps(reason) && lacks_scope())
+            && standing.start_warming()
+        {
+            let (proxy, ask) = (self.clone(), Arc::new(Ask { arrived: Instant::now(), gzip: false, ..(*ask).clone() }));
+            tokio::spawn(async move {
+                let warmed =
+                    async { proxy.scope(&ask.caller, true).await.and(proxy.try_panes(&ask, Patience::Builds).await) };
+                if let Err(reason) = warmed.await {
+                    tracing::debug!(reason = reason.name(), "panes were not built for a costly query");
+                }
+                ask.standing.lock().stop_warming();
+            });
+        }
+    }
+}

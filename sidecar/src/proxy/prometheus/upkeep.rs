@@ -1,0 +1,101 @@
+//! Background work: builds the panes of declared queries, and retires what nobody asks for.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use http::HeaderMap;
+
+use super::params::Params;
+use super::routing::Ask;
+use super::{Proxy, off_thread};
+use crate::config::DeclaredQuery;
+use crate::model::{Digest, Result};
+use crate::plugins::Registry;
+use crate::promql::{Dialect, Query};
+use crate::proxy::headers::{Granted, Mode};
+use crate::source::prometheus::Identity;
+
+const TIDY_EVERY: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+
+/// A `[[query]]` of the config.
+pub struct Declared {
+    text: String,
+    pub shape: Digest,
+    pub family: Option<String>,
+}
+
+impl Declared {
+    pub fn new(declared: &DeclaredQuery, plugins: &Registry) -> anyhow::Result<Self> {
+        let context = || format!("[[query]] `promql` {:?}", declared.promql);
+        let query = parse_or_explain(&declared.promql, plugins).with_context(context)?;
+        if let Err(reason) = &query.plan {
+            anyhow::bail!("{}: expected a query that panes can answer. {}", context(), reason.in_words());
+        }
+        let names: Vec<_> = plugins.families().map(|family| family.name()).collect();
+        let is_known = declared.family.as_deref().is_none_or(|family| {
+            names.contains(&family)
+                || plugins.skipped().iter().any(|skipped| skipped.what.contains(&family.replace('-', "_")))
+        });
+        ensure!(
+            is_known,
+            "{}: `family` is {:?}, expected one of {}",
+            context(),
+            declared.family.as_deref().unwrap_or_default(),
+            names.join(", ")
+        );
+        Ok(Self { text: declared.promql.clone(), shape: query.shape, family: declared.family.clone() })
+    }
+}
+
+/// Parses text that a person gave Transom itself, so that the store is not there to word the error.
+pub fn parse_or_explain(text: &str, plugins: &Registry) -> anyhow::Result<Query> {
+    Query::parse(text, Dialect { dot_matches_newline: true }, plugins).map_err(|reason| {
+        anyhow::anyhow!("expected PromQL: {}", Query::complaint(text).unwrap_or_else(|| reason.in_words().into()))
+    })
+}
+
+impl Proxy {
+    /// Runs until it is dropped.
+    pub async fn keep_up(self: Arc<Self>) {
+        let declared =
+            futures_util::future::join_all(self.declared.iter().map(|declared| self.keep_warm(&declared.text)));
+        let tidying = async {
+            loop {
+                tokio::time::sleep(TIDY_EVERY.min(self.prometheus.idle / 2)).await;
+                let proxy = self.clone();
+                let _ = off_thread(move || {
+                    proxy.shared.plans.retire_idle();
+                    proxy.scopes.tidy();
+                    Ok(())
+                })
+                .await;
+            }
+        };
+        tokio::join!(declared, tidying);
+    }
+
+    /// Asks a declared query often enough that it never retires.
+    async fn keep_warm(self: &Arc<Self>, text: &str) {
+        let (usual, mut retry) = (self.prometheus.idle / 2, FIRST_RETRY);
+        loop {
+            match self.ask_as_self(text).await {
+                Ok(()) => retry = usual,
+                Err(reason) => {
+                    tracing::warn!(query = text, reason = reason.name(), "a declared query has no panes yet")
+                }
+            }
+            tokio::time::sleep(retry).await;
+            retry = usual.min(2 * retry);
+        }
+    }
+
+    async fn ask_as_self(self: &Arc<Self>, text: &str) -> Result<()> {
+        let caller = self.prometheus.upstream.caller(&HeaderMap::new(), Identity::CertificateAndCredentials);
+        let wishes = (Mode::Wait, Granted::AsConfigured);
+        self.answer(&Ask::new(self, Params::instant(text), caller, wishes, false, Instant::now()).await?)
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,182 @@
+//! The feeds of one scope, and the choice of a feed for each selector of a plan.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Session;
+use super::feed::Feed;
+use super::load::{Density, Loader, NS_PER_SAMPLE};
+use super::scan::{Allowance, FeedScan};
+use crate::executor::Scans;
+use crate::model::{Digest, Filter, MatchOp, Matcher, Millis, Reason, Result, Selector, Slice, Time};
+use crate::panes::{Held, Selection, SourceId};
+use crate::plan::Read;
+use crate::planner::SourceFacts;
+
+/// A wider feed may take this many times as long to fill as a selector's own, since other queries share it.
+const WORTH_SHARING: u32 = 4;
+/// A selector is widened only if it then has at most so many series, and fills at most this share of the store.
+const WIDEST: (usize, f64) = (100_000, 0.33);
+/// A feed that is mostly series that have ended starts afresh, once it has this many.
+const CHURNED: (usize, f64, Duration) = (100_000, 4.0, Duration::from_secs(6 * 3600));
+
+pub struct Scope {
+    pub session: Arc<Session>,
+    feeds: Mutex<Vec<(Arc<Feed>, Instant)>>,
+    /// Held while a feed is made, so that concurrent asks share it.
+    creating: Mutex<()>,
+}
+
+struct Source {
+    selector: Selector,
+    reach: Slice,
+    feed: Arc<Feed>,
+    filter: Filter,
+}
+
+/// The feed for each selector of one plan.
+pub struct Sources(Vec<Source>);
+
+impl Scope {
+    pub fn new(session: Session) -> Self {
+        Self { session: Arc::new(session), feeds: Mutex::default(), creating: Mutex::default() }
+    }
+
+    /// Whether some feed could serve each of these reads.
+    pub fn has_feeds(&self, reads: &[Read]) -> bool {
+        let feeds = self.feeds.lock();
+        reads.iter().all(|read| feeds.iter().any(|(feed, _)| read.selector.within(&feed.loader.selector).is_some()))
+    }
+
+    /// Blocks while feeds are made, if it `may_create` them.
+    pub fn sources(&self, reads: &[Read], may_create: bool) -> Result<Sources> {
+        let mut reads = reads.to_vec();
+        reads.sort_by_key(|read| read.selector.matchers().len());
+        let mut sources: Vec<Source> = Vec::new();
+        for Read { selector, reach, .. } in reads {
+            let planned = |feed: &Arc<Feed>| {
+                let filled = sources.iter().filter(|source| Arc::ptr_eq(&source.feed, feed));
+                filled.map(|source| source.reach.intersection(reach).width()).max().unwrap_or_default()
+            };
+            let feed = match self.existing(selector, reach, &planned)? {
+                Some(feed) => feed,
+                None if may_create => {
+                    let _creating = self.creating.lock();
+                    self.existing(selector, reach, &planned)?.map_or_else(|| self.create(selector, reach), Ok)?
+                }
+                None => return Err(Reason::Cold),
+            };
+            let filter = selector.within(&feed.loader.selector).ok_or(Reason::Internal)?;
+            sources.push(Source { selector: selector.clone(), reach, feed, filter });
+        }
+        Ok(Sources(sources))
+    }
+
+    /// `planned` tells how much of `reach` a feed is about to fill anyway.
+    fn existing(
+        &self,
+        selector: &Selector,
+        reach: Slice,
+        planned: &dyn Fn(&Arc<Feed>) -> Millis,
+    ) -> Result<Option<Arc<Feed>>> {
+        let serving = |(feed, _): &(Arc<Feed>, _)| Some((feed.clone(), selector.within(&feed.loader.selector)?));
+        let candidates: Vec<_> = self.feeds.lock().iter().filter_map(serving).collect();
+        let mut priced = Vec::new();
+        for (feed, filter) in candidates {
+            let (density, selected) = (feed.loader.density(), feed.selection(&filter, Digest::of(&filter))?.ids.len());
+            let filling = density.read_time(feed.unread(reach) - planned(&feed));
+            let own = Density { series: density.series.min(selected as f64), ..density }
+                .read_time(reach.width().max(feed.width));
+            if filling <= own * WORTH_SHARING || feed.loader.selector == *selector {
+                priced.push((filling, feed.loader.selector.matchers().len(), feed));
+            }
+        }
+        Ok(priced.into_iter().min_by_key(|(filling, matchers, _)| (*filling, *matchers)).map(|found| found.2))
+    }
+
+    /// Leaves out the matchers that exclude a little, and those in which selectors of this metric have differed.
+    fn create(&self, selector: &Selector, reach: Slice) -> Result<Arc<Feed>> {
+        let known: Vec<_> = self.feeds.lock().iter().map(|(feed, _)| feed.loader.selector.clone()).collect();
+        let siblings = || known.iter().filter(|other| other.metric() == selector.metric());
+        let narrows = |matcher: &Matcher| matches!(matcher.op, MatchOp::Equal | MatchOp::Regex);
+        let wide =
+            selector.widened(|matcher| narrows(matcher) && siblings().all(|other| other.matchers().contains(matcher)));
+        let probe = |selector: &Selector, most_series| {
+            Loader::probe(self.session.clone(), selector.clone(), reach.end.min(self.session.now()), most_series)
+        };
+        let room = self.session.prometheus().store.capacity() as f64 * WIDEST.1;
+        let widened = match (wide != *selector && !known.contains(&wide)).then(|| probe(&wide, WIDEST.0)) {
+            None | Some(Err(Reason::OverBudget)) => None,
+            Some(loader) => Some(loader?).filter(|loader| loader.density().bytes(reach.width()) <= room),
+        };
+        let feed = Arc::new(Feed::new(widened.map_or_else(|| probe(selector, usize::MAX), Ok)?));
+        self.feeds.lock().push((feed.clone(), Instant::now()));
+        Ok(feed)
+    }
+
+    /// Drops the feeds that nobody asks for, and gives the ids of the rest.
+    pub fn tidy(&self, idle: Duration) -> Vec<SourceId> {
+        let mut feeds = self.feeds.lock();
+        feeds.retain(|(feed, made)| {
+            let all = feed.loader.with_labels(<[_]>::len);
+            let has_churned =
+                all > CHURNED.0 && all as f64 > CHURNED.1 * feed.loader.density().series && made.elapsed() > CHURNED.2;
+            Arc::strong_count(feed) > 1 || feed.interest.idle_for() < idle && !has_churned
+        });
+        feeds.iter().map(|(feed, _)| feed.id).chain([self.session.id]).collect()
+    }
+}
+
+impl Feed {
+    /// How much of `reach` has never been read.
+    fn unread(&self, reach: Slice) -> Millis {
+        let (open_from, state) = (self.open_from(), self.state.lock());
+        let lacks_head = reach.end > open_from && state.head.is_none();
+        state.tiles.unread(reach.intersection(Slice::new(Time::MIN, open_from)))
+            + if lacks_head { self.width / 2 } else { 0 }
+    }
+}
+
+impl Sources {
+    fn source(&self, selector: &Selector) -> Option<&Source> {
+        self.0.iter().find(|source| source.selector == *selector)
+    }
+
+    pub fn selection(&self, selector: &Selector) -> Option<Arc<Held<Selection>>> {
+        let Source { feed, filter, .. } = self.source(selector)?;
+        feed.selection(filter, Digest::of(filter)).ok()
+    }
+
+    pub fn facts(&self, selector: &Selector) -> Option<SourceFacts> {
+        let (feed, selected) = (&self.source(selector)?.feed, self.selection(selector)?.ids.len() as f64);
+        let Density { series, interval, slowness } = feed.loader.density();
+        let selected_series = selected * (series / feed.loader.with_labels(<[_]>::len).max(1) as f64).min(1.0);
+        let (id, read_ns_per_sample) = (Digest::of(feed.id), NS_PER_SAMPLE * slowness);
+        Some(SourceFacts { id, selected_series, all_series: series, interval, width: feed.width, read_ns_per_sample })
+    }
+
+    /// Makes every source as fresh as a request at `at` needs.
+    pub fn open(&self, at: Instant, allowance: &Allowance) -> Result<Vec<(Selector, Arc<FeedScan>)>> {
+        let unread = |source: &Source| source.feed.loader.density().read_time(source.feed.unread(source.reach));
+        // Failing before anything is loaded keeps a cold ask as quick as the store.
+        allowance.afford(self.0.iter().map(unread).max().unwrap_or_default())?;
+        let open = |Source { selector, reach, feed, filter }: &Source| {
+            Ok((
+                selector.clone(),
+                Arc::new(FeedScan::open(feed.clone(), filter.clone(), *reach, at, allowance.clone())?),
+            ))
+        };
+        self.0.iter().map(open).collect()
+    }
+
+    pub fn as_scans(opened: &[(Selector, Arc<FeedScan>)]) -> Scans {
+        opened.iter().map(|(selector, scan)| (selector.clone(), scan.clone() as _)).collect()
+    }
+
+    /// Tells the feeds of an ask at this `step`, and shares among them the time that it spared the store.
+    pub fn note_ask(&self, step: Millis, spared: Duration) {
+        self.0.iter().for_each(|source| source.feed.note_ask(source.reach, step, spared / self.0.len() as u32));
+    }
+}

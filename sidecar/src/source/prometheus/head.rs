@@ -1,0 +1,81 @@
+//! The newest samples of a feed: the settled part of the open tile, and a tail that is read again for freshness.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::feed::{Feed, Pane};
+use super::scan::Allowance;
+use crate::model::{Millis, Reason, Result, Slice, Time};
+
+/// How far the tail reaches into the future, where a pushed sample may lie.
+pub const HORIZON: Millis = 24 * 3_600_000;
+
+pub struct Head {
+    /// The settled pane, which starts where the sealed tiles end, and then the tail.
+    pub panes: [Pane; 2],
+    /// When the read of the tail began.
+    pub read: Instant,
+    /// When the settled pane was last known to be the store's.
+    verified: Instant,
+}
+
+impl Head {
+    pub fn settled(&self) -> Slice {
+        self.panes[0].slice
+    }
+}
+
+impl Feed {
+    /// A head that serves a request at `at` for the samples before `end`.
+    pub fn head(&self, end: Time, at: Instant, allowance: &Allowance) -> Result<Arc<Head>> {
+        let session = &self.loader.session;
+        let is_due = |head: &Head| session.is_due(head.settled().end, &mut head.verified.clone(), at);
+        let serves = |head: &Arc<Head>| {
+            (end <= head.settled().end || head.read + session.prometheus().max_staleness >= at) && !is_due(head)
+        };
+        let current = || self.state.lock().head.clone();
+        if let Some(head) = current().filter(serves) {
+            return Ok(head);
+        }
+        let _advancing = allowance.lock(&self.advancing)?;
+        let old = current();
+        if let Some(head) = old.clone().filter(serves) {
+            return Ok(head);
+        }
+        // A head that is more than a tile behind starts afresh. Its tile is then loaded like any sealed one.
+        let (began, settled_until) = (Instant::now(), self.settled_until());
+        let old = old.filter(|old| settled_until < old.settled().start + 2 * self.width);
+        let kept = old.as_ref().filter(|old| !is_due(old));
+        let tile = Slice::around(old.as_ref().map_or(settled_until, |old| old.settled().start), self.width);
+        let old_cut = old.as_ref().map_or(tile.start, |old| old.settled().end);
+        // Extending the settled pane copies it, so it is not done for every second.
+        let is_worth_moving = settled_until - old_cut >= session.profile.settle / 2 || settled_until >= tile.end;
+        let cut = if is_worth_moving { settled_until } else { old_cut };
+        let from = if kept.is_some() { old_cut } else { tile.start };
+        allowance.afford(self.loader.density().read_time(session.now() - from))?;
+        let bounds = [from, old_cut, cut.min(tile.end), cut, session.now().max(cut) + HORIZON];
+        let slices: Vec<_> = bounds.windows(2).map(|pair| Slice::new(pair[0], pair[1])).collect();
+        let [again, added, beyond, tail] = self.loader.load(&slices, None)?.try_into().map_err(|_| Reason::Internal)?;
+        let mut verified = kept.map_or(began, |old| old.verified);
+        session.is_due(old_cut, &mut verified, at);
+        let before = kept.map_or(&again, |old| &old.panes[0]);
+        let settled = match (before.slice.is_empty(), added.slice.is_empty()) {
+            (_, true) => before.clone(),
+            (true, _) => added,
+            _ => self.store().hold(before.followed_by(&added))?,
+        };
+        let (sealed, settled, verified_now) =
+            if cut >= tile.end { (Some(settled), beyond, began) } else { (None, settled, verified) };
+        let head = Arc::new(Head { panes: [settled, tail], read: began, verified: verified_now });
+        let mut state = self.state.lock();
+        if old.as_ref().is_some_and(|old| old.panes[0].checksum != before.checksum) {
+            state.tiles.change(tile, began);
+        }
+        sealed.iter().for_each(|pane| state.tiles.seal(tile, pane.checksum, verified));
+        state.tiles.open(Slice::around(cut, self.width), began);
+        state.head = Some(head.clone());
+        drop(state);
+        sealed.iter().for_each(|pane| self.store().insert(self.samples_key(tile, None), pane));
+        Ok(head)
+    }
+}

@@ -1,0 +1,42 @@
+//! Prometheus as a source. Panes are filled by remote read, so nothing in the store has to change.
+//!
+//! A [`Scope`] is the store as one kind of caller sees it. It has a feed for each selector that it follows.
+
+mod catalog;
+mod feed;
+mod follower;
+mod head;
+mod load;
+mod profile;
+mod remote_read;
+mod scan;
+mod session;
+mod signals;
+mod tiles;
+mod upstream;
+mod xor;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+
+pub use catalog::{Scope, Sources};
+pub use profile::{Engine, Profile};
+pub use scan::{Allowance, FeedScan, Stamp};
+pub use session::Session;
+pub use upstream::{Caller, Identity, Upstream, UpstreamUrl};
+
+use crate::panes::PaneStore;
+
+/// What all scopes of one store have in common.
+pub struct Prometheus {
+    pub upstream: Upstream,
+    pub store: Arc<PaneStore>,
+    pub max_staleness: Duration,
+    pub recheck: Duration,
+    /// How long a plan or a feed lasts without an ask.
+    pub idle: Duration,
+    pub runtime: tokio::runtime::Handle,
+    pub reads: Counter,
+}

@@ -1,0 +1,175 @@
+//! One run's view of a feed.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio_util::sync::CancellationToken;
+
+use super::feed::{Feed, Pane};
+use super::head::{HORIZON, Head};
+use crate::executor::Scan;
+use crate::model::{Digest, Filter, Millis, Reason, Result, Slice, Time};
+use crate::panes::{Held, Key, Selection, SeriesId, SourceId};
+
+/// A window of more tiles than this is left to the store.
+const MOST_TILES: i64 = 100_000;
+
+/// How long a run may wait for the store. Past that, forwarding is quicker.
+#[derive(Clone, Default)]
+pub struct Allowance {
+    pub until: Option<Instant>,
+    pub cancelled: CancellationToken,
+}
+
+impl Allowance {
+    pub fn afford(&self, time: Duration) -> Result<()> {
+        let is_late = !time.is_zero() && self.until.is_some_and(|until| Instant::now() + time > until);
+        if is_late { Err(Reason::Cold) } else { self.check() }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.cancelled.is_cancelled() { Err(Reason::Cancelled) } else { Ok(()) }
+    }
+
+    pub(super) fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Result<MutexGuard<'a, T>> {
+        self.until.map_or_else(|| Some(mutex.lock()), |until| mutex.try_lock_until(until)).ok_or(Reason::Cold)
+    }
+}
+
+/// The state of a feed that a result was made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    feed: SourceId,
+    changes: u64,
+}
+
+#[derive(Clone)]
+pub struct FeedScan {
+    feed: Arc<Feed>,
+    filter: Filter,
+    filter_digest: Digest,
+    head: Option<Arc<Head>>,
+    sealed_until: Time,
+    pub stamp: Stamp,
+    allowance: Allowance,
+    /// The series of a narrowed scan, and a name for them.
+    only: Option<(Arc<Held<Selection>>, Digest)>,
+}
+
+impl FeedScan {
+    /// Makes `reach` as fresh as a request at `at` needs.
+    pub(super) fn open(
+        feed: Arc<Feed>,
+        filter: Filter,
+        reach: Slice,
+        at: Instant,
+        allowance: Allowance,
+    ) -> Result<Self> {
+        if reach.width() / feed.width > MOST_TILES {
+            return Err(Reason::OverBudget);
+        }
+        if reach.end > feed.loader.session.now() + HORIZON / 2 {
+            return Err(Reason::Unsupported);
+        }
+        // The count is taken first, so a change that is found from here on is never credited to older panes.
+        let stamp = Stamp { feed: feed.id, changes: feed.state.lock().tiles.changes };
+        let open_from = feed.open_from();
+        let head = (reach.end > open_from).then(|| feed.head(reach.end, at, &allowance)).transpose()?;
+        let sealed_until = head.as_ref().map_or(open_from, |head| head.settled().start);
+        feed.recheck(reach.intersection(Slice::new(Time::MIN, sealed_until)), at, &allowance)?;
+        Ok(Self { filter_digest: Digest::of(&filter), feed, filter, head, sealed_until, stamp, allowance, only: None })
+    }
+
+    /// Results that read no sample from this time on stay true until a change is found.
+    pub fn settled_until(&self) -> Time {
+        self.head.as_ref().map_or(self.sealed_until, |head| head.settled().end)
+    }
+
+    /// From when on a result that was made under `stamp` from the samples in `reach` may be wrong.
+    pub fn changed_since(&self, stamp: Stamp, reach: Slice) -> Option<Time> {
+        if stamp.feed == self.feed.id {
+            self.feed.state.lock().tiles.changed_since(stamp.changes, reach)
+        } else {
+            Some(Time::MIN)
+        }
+    }
+
+    fn is_missing(&self, tile: Slice) -> bool {
+        let has = |only| self.feed.store().contains(&self.feed.samples_key(tile, only));
+        !has(None) && !self.only.as_ref().is_some_and(|only| has(Some(only.1)))
+    }
+}
+
+impl Scan for FeedScan {
+    fn width(&self) -> Millis {
+        self.feed.width
+    }
+
+    fn sealed_until(&self) -> Time {
+        self.sealed_until
+    }
+
+    fn open(&self) -> &[Pane] {
+        self.head.as_ref().map_or(&[], |head| &head.panes)
+    }
+
+    fn sealed(&self, tiles: &[Slice], keep: bool) -> Result<Vec<Pane>> {
+        let bytes = self.feed.loader.density().bytes(tiles.len() as Millis * self.width());
+        if self.only.is_none()
+            && bytes > self.feed.store().capacity() as f64
+            && tiles.iter().any(|&tile| self.is_missing(tile))
+        {
+            return Err(Reason::OverBudget);
+        }
+        self.afford(tiles)?;
+        let only = self.only.as_ref().map(|(selection, digest)| (&selection.ids[..], *digest));
+        self.feed.sealed(tiles, only, keep, &self.allowance)
+    }
+
+    fn afford(&self, tiles: &[Slice]) -> Result<()> {
+        if self.allowance.until.is_none() {
+            return Ok(());
+        }
+        let mut density = self.feed.loader.density();
+        self.only.iter().for_each(|(selection, _)| density.series = selection.ids.len() as f64);
+        let missing = tiles.iter().filter(|&&tile| self.is_missing(tile)).count();
+        self.allowance.afford(density.read_time(missing as Millis * self.width()))
+    }
+
+    fn is_resident(&self, slice: Slice) -> bool {
+        !slice
+            .intersection(Slice::new(Time::MIN, self.sealed_until))
+            .tiles(self.width())
+            .any(|tile| self.is_missing(tile))
+    }
+
+    fn panes_per_load(&self) -> usize {
+        if self.only.is_some() { usize::MAX } else { self.feed.panes_per_load() }
+    }
+
+    fn key(&self, summary: Digest, slice: Slice) -> Key {
+        self.feed.key(self.only.as_ref().map_or(summary, |only| Digest::of((summary, only.1))), slice)
+    }
+
+    fn filter(&self) -> Digest {
+        self.filter_digest
+    }
+
+    fn selection(&self) -> Result<Arc<Held<Selection>>> {
+        self.only
+            .as_ref()
+            .map_or_else(|| self.feed.selection(&self.filter, self.filter_digest), |only| Ok(only.0.clone()))
+    }
+
+    fn summarized_series(&self) -> Vec<SeriesId> {
+        let all = || (0..self.feed.loader.with_labels(<[_]>::len) as SeriesId).collect();
+        self.only.as_ref().map_or_else(all, |only| only.0.ids.clone())
+    }
+
+    fn narrowed(self: Arc<Self>, ids: Vec<SeriesId>) -> Result<Arc<dyn Scan>> {
+        let digest = Digest::of((self.feed.id, "only", &ids));
+        let selection = self.feed.loader.with_labels(|labels| Selection::of_ids(labels, ids, digest));
+        Ok(Arc::new(Self { only: Some((self.feed.store().hold(selection)?, digest)), ..Arc::unwrap_or_clone(self) }))
+    }
+}
