@@ -99,8 +99,6 @@ impl Client {
 }
 
 fn builder() -> ClientBuilder {
-    // It fails only if a provider is already installed.
-    let _ = provider.install_default();
     reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).timeout(mins(10))
 }
 

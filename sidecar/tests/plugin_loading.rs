@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use transom::plugins::Registry;
+use transom_harness::{self as harness, Config, Kind, Pair, Route, Series, Store, Time, mins, secs};
 use transom_plugin_api::host::{Batch, Error, Parts, Plugin, Window};
 use transom_plugin_api::{Ask, Capability, Grant, Quantiles, RankMethod, conformance};
 
@@ -301,5 +302,49 @@ fn a_later_plugin_works_here_without_what_it_adds() -> Result<()> {
     let declaration = plugin.as_family().context("not a family")?.declaration();
     assert!(declaration.has(Capability::Unknown) && declaration.has(Capability::OrderFreeMerge));
     conformance::check(&plugin).assert_passed();
+    Ok(())
+}
+
+/// The unchanged binary with these libraries, in front of a store whose `m` is 1 to 240 and whose `one` is 1.
+fn served(site: &Site, family: &str) -> Result<Pair> {
+    let store = Store::start(Kind::Prometheus3)?;
+    store.write(&[
+        Series::new("m").every(Time::ORIGIN, secs(60), (1..=240).map(f64::from)),
+        Series::new("one").every(Time::ORIGIN, secs(60), [fault::PANIC; 240]),
+    ])?;
+    let mut config = Config::new(env!("CARGO_BIN_EXE_transom")).top(&format!("plugin_dirs = [{:?}]", site.plugins()));
+    for metric in ["m", "one"] {
+        config = config.table(&format!("[[accuracy]]\nmetric = '{metric}'\nepsilon = 0.05\ndelta = 0.01"));
+        config =
+            config.table(&format!("[[query]]\npromql = 'quantile_over_time(0.5, {metric}[4h])'\nfamily = '{family}'"));
+    }
+    Pair::start(store, &config)
+}
+
+fn at_the_end(query: &str) -> harness::Ask {
+    harness::Ask::instant(query, Time::ORIGIN + mins(239)).wait()
+}
+
+#[test]
+fn the_binary_plans_with_the_examples_and_answers_through_them() -> Result<()> {
+    let site = Site::with(&["custom_family", "custom_operator"])?;
+    let pair = served(&site, "float-histogram")?;
+    let median = pair.transom.client.ask(&at_the_end("quantile_over_time(0.5, m[4h])"))?.by(Route::Panes)?;
+    assert!(median.accuracy().is_some_and(|label| label.starts_with("float-histogram;")), "{:?}", median.headers);
+    assert!((median.answer()?.single()? / 120.5 - 1.0).abs() <= 0.05);
+    let spread = pair.transom.client.ask(&at_the_end("spread_over_time(m[1h]) * 2"))?.by(Route::Panes)?;
+    let judge = at_the_end("(max_over_time(m[1h]) - min_over_time(m[1h])) * 2");
+    assert_eq!(spread.answer()?.single()?, pair.store.client.ask(&judge)?.answer()?.single()?);
+    Ok(())
+}
+
+#[test]
+fn the_binary_forwards_the_query_of_a_family_that_panics_and_reports_it() -> Result<()> {
+    let site = Site::with(&["faulty"])?;
+    let pair = served(&site, "faulty")?;
+    let ask = at_the_end("quantile_over_time(0.5, one[4h])");
+    pair.check_forwarded(&ask, "plugin-fault")?;
+    assert!(pair.transom.process.log().contains("as planned"), "{}", pair.transom.process.log());
+    assert_eq!(pair.check(&ask, Route::Panes)?.accuracy(), Some("exact"));
     Ok(())
 }

@@ -1,10 +1,12 @@
 //! `histogram_quantile` on classic buckets.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::numeric::check_ranks;
 use super::rename::Clash;
 use super::run::Run;
 use super::vector::{Frame, Vector, is_present};
-use crate::model::{Grouping, METRIC_NAME, Reason, Result};
+use crate::model::{Grouping, Labels, METRIC_NAME, Reason, Result};
 
 const BOUND_LABEL: &str = "le";
 /// Counts that differ by less than this share are taken to be equal.
@@ -20,8 +22,9 @@ pub fn quantile(run: &Run, origin: usize, input: &Vector, ranks: &[f64]) -> Resu
     check_ranks(ranks)?;
     let histograms = run.context.groups(&input.series, &Grouping::Without(vec![BOUND_LABEL.into()]))?;
     let (frame, members, notes) = (input.collect(run.context)?, histograms.members(), &run.notes);
-    // Older stores drop the name before they remark on it.
-    let remarks_with_name = !run.semantics.closed_windows;
+    // Older stores drop the name before they remark on it. Newer ones drop it after a histogram's first step.
+    let has_name = |labels: &Labels| !labels.get(METRIC_NAME).is_empty();
+    let (remarks_with_name, was_named) = (!run.semantics.closed_windows, AtomicBool::new(false));
     let series = histograms.series.clone();
     let quantiles = Frame::build(run.context, series, frame.steps, 4 * frame.cells(), |histogram, out| {
         let rows = members[histogram].iter().filter_map(|&row| Some((&frame.series.labels[row], frame.row(row)?)));
@@ -46,12 +49,21 @@ pub fn quantile(run: &Run, origin: usize, input: &Vector, ranks: &[f64]) -> Resu
             }
             *out = interpolate(rank, &buckets);
             if was_forced {
-                let name = if remarks_with_name { histograms.series.labels[histogram].get(METRIC_NAME) } else { &[] };
+                let labels =
+                    Some(&histograms.series.labels[histogram]).filter(|labels| remarks_with_name && has_name(labels));
+                let name = labels.map_or(&[][..], |labels| labels.get(METRIC_NAME));
+                was_named.fetch_or(labels.is_some(), Relaxed);
                 marks.get_or_insert_with(|| notes.marks(origin, name, frame.steps)).mark(step);
             }
         }
         Ok(())
     })?;
+    if was_named.into_inner() {
+        run.needs_whole_range();
+        if frame.steps > 1 {
+            return Err(Reason::StoreVerdict);
+        }
+    }
     run.drop_name(&quantiles.into(), Clash::AtOneStep)
 }
 

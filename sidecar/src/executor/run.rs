@@ -177,7 +177,7 @@ impl Run<'_> {
         }
         let op = &self.plan[id].op;
         if matches!(op, Op::Aggregate { .. } | Op::Rank { .. } | Op::Summary(..)) && !scalars.is_empty() {
-            self.check_parameter(id, &scalars[0])?;
+            scalars[0] = self.as_parameter(id, &scalars[0]);
         }
         let scalar = |values: &mut dyn Iterator<Item = f64>| Ok(Value::Scalar(values.collect()));
         let vector = match (op, &vectors[..], &scalars[..]) {
@@ -219,11 +219,11 @@ impl Run<'_> {
     }
 
     /// Older stores read an aggregation's parameter at the first step only.
-    fn check_parameter(&self, id: NodeId, parameter: &[f64]) -> Result<()> {
+    fn as_parameter(&self, id: NodeId, scalar: &Scalar) -> Scalar {
         if self.semantics.stepwise_parameters || self.plan.number(self.plan[id].inputs[1]).is_some() {
-            return Ok(());
+            return scalar.clone();
         }
         self.needs_whole_range();
-        if parameter.iter().all(|&value| value == parameter[0]) { Ok(()) } else { Err(Reason::OtherSemantics) }
+        vec![scalar[0]; scalar.len()].into()
     }
 }

@@ -10,7 +10,9 @@ use moka::sync::Cache;
 
 use crate::model::{Budget, Digest, Reservation, Result, Slice};
 
-/// Shares of `memory`. What the budget leaves is for connections, parsed queries and the allocator's slack.
+/// The program itself and its threads.
+const IDLE_PROCESS_BYTES: u64 = 40 << 20;
+/// Shares of the rest of `memory`. What the budget leaves is for connections, parsed queries and the allocator's slack.
 const BUDGET_SHARE: f64 = 0.75;
 const CACHE_SHARE: f64 = 0.5;
 /// What an entry costs beside its value.
@@ -77,6 +79,7 @@ pub struct PaneStore {
 
 impl PaneStore {
     pub fn new(memory: u64) -> Self {
+        let memory = memory.saturating_sub(IDLE_PROCESS_BYTES);
         let capacity = (memory as f64 * CACHE_SHARE) as usize;
         let cache = Cache::builder()
             .max_capacity(capacity as u64)

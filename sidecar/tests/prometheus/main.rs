@@ -12,5 +12,6 @@ mod proxy;
 mod random;
 mod script;
 mod setup;
+mod sketches;
 mod steps;
 mod traps;

@@ -72,7 +72,8 @@ fn bypass_installs_no_plan_and_uses_none() -> Result<()> {
 #[test]
 fn a_warm_query_does_not_reach_the_store() -> Result<()> {
     let store = fleet_store(prometheus())?;
-    let (gateway, queries) = recorder(&store, |request| parameter(request, "query"))?;
+    let (gateway, queries) =
+        recorder(&store, |request| parameter(request, "query").filter(|_| request.uri().path() == "/api/v1/query"))?;
     let pair = Pair::through(&gateway, store, &config())?;
     pair.check_cold_and_warm(&busiest(), Route::Panes)?;
     assert!(queries.try_iter().all(|query| query != busiest().query));

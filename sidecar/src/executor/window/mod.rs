@@ -21,12 +21,13 @@ use transom_plugin_api::host::Operator;
 use self::accumulator::Accumulator;
 use self::timeline::{Layout, Piece, Timeline, Timelines};
 use super::Scan;
+use super::notes::Marks;
 use super::numeric::check_ranks;
 use super::rename::Clash;
 use super::run::Run;
-use super::vector::{ABSENT, Frame, Rows, Scalar, Sink, Vector, is_present};
+use super::vector::{ABSENT, Frame, Rows, Scalar, Sink, Vector};
 use crate::model::{Grid, Grouping, METRIC_NAME, Millis, Reason, Result, Slice};
-use crate::panes::{SeriesId, SeriesSet};
+use crate::panes::{Groups, Held, SeriesId, SeriesSet};
 use crate::plan::{Anchor, Span, WindowFunction};
 
 /// The store remarks on a rate of any metric whose name ends otherwise.
@@ -87,11 +88,10 @@ pub fn evaluate(run: &Run, call: Call, samples: Samples, grid: Grid) -> Result<V
     };
     let (width, length) = (timelines.series_count(), span.millis(run.semantics));
     let store_compensates = run.semantics.compensated_sums;
-    let rows = Windows { timelines, function: function.clone(), operator, parameter, grid, length, store_compensates };
-    let mut vector = Vector { series, steps: grid.len, width, rows: Arc::new(rows) };
-    if let Some(origin) = origin {
-        vector = note_gauges(run, origin, vector)?;
-    }
+    let gauges = origin.map(|origin| Gauges::find(run, origin, &series, grid.len)).transpose()?.flatten();
+    let rows =
+        Windows { timelines, function: function.clone(), operator, parameter, gauges, grid, length, store_compensates };
+    let vector = Vector { series, steps: grid.len, width, rows: Arc::new(rows) };
     match function {
         _ if function.keeps_name() => Ok(vector),
         WindowFunction::LatestTime => run.drop_name(&vector, Clash::AtOneStep),
@@ -118,22 +118,37 @@ fn lay_out(
     Ok((selection.series.clone(), Timelines::new(pieces, windows, &selection.ids)?))
 }
 
-/// Marks the steps at which a metric that is not named like a counter has a rate.
-fn note_gauges(run: &Run, origin: usize, vector: Vector) -> Result<Vector> {
-    let names = run.context.groups(&vector.series, &Grouping::By(vec![METRIC_NAME.into()]))?;
-    let is_gauge =
-        |name: &&[u8]| !name.is_empty() && !COUNTER_SUFFIXES.iter().any(|end| name.ends_with(end.as_bytes()));
-    let gauges = names.series.labels.iter().map(|labels| Some(labels.get(METRIC_NAME)).filter(is_gauge));
-    let marks: Vec<_> = gauges.map(|name| name.map(|name| run.notes.marks(origin, name, vector.steps))).collect();
-    if marks.iter().all(Option::is_none) {
-        return Ok(vector);
-    }
-    Ok(vector.map(move |row, values| {
-        if let Some(marks) = &marks[names.of_row[row] as usize] {
-            (0..values.len()).filter(|&step| is_present(values[step])).for_each(|step| marks.mark(step));
+/// The metrics under a rate that are not named like counters.
+struct Gauges {
+    names: Arc<Held<Groups>>,
+    marks: Vec<Option<Arc<Marks>>>,
+    /// How many samples a window needs for the store to remark on it.
+    least: f64,
+}
+
+impl Gauges {
+    fn find(run: &Run, origin: usize, series: &SeriesSet, steps: usize) -> Result<Option<Self>> {
+        let names = run.context.groups(series, &Grouping::By(vec![METRIC_NAME.into()]))?;
+        let is_counter = |name: &[u8]| COUNTER_SUFFIXES.iter().any(|suffix| name.ends_with(suffix.as_bytes()));
+        let all = names.series.labels.iter().map(|labels| labels.get(METRIC_NAME));
+        let marks =
+            all.map(|name| (!name.is_empty() && !is_counter(name)).then(|| run.notes.marks(origin, name, steps)));
+        let marks: Vec<_> = marks.collect();
+        match (marks.iter().any(Option::is_some), run.semantics.closed_windows) {
+            (false, _) => Ok(None),
+            (true, false) => Ok(Some(Self { names, marks, least: 2.0 })),
+            (true, true) if marks.len() == 1 => Ok(Some(Self { names, marks, least: 1.0 })),
+            // Older stores remark on one metric for the samples of another.
+            (true, true) => Err(Reason::StoreVerdict),
         }
-        Ok(())
-    }))
+    }
+
+    fn mark(&self, row: usize, layout: &Layout, steps: usize) {
+        if let Some(marks) = &self.marks[self.names.of_row[row] as usize] {
+            let counts = (0..steps).zip(layout.counts.iter().cycle());
+            counts.filter(|(_, count)| **count >= self.least).for_each(|(step, _)| marks.mark(step));
+        }
+    }
 }
 
 struct Windows {
@@ -141,6 +156,7 @@ struct Windows {
     function: WindowFunction,
     operator: Option<Operator>,
     parameter: Scalar,
+    gauges: Option<Gauges>,
     grid: Grid,
     length: Millis,
     store_compensates: bool,
@@ -182,6 +198,7 @@ impl Rows for Windows {
             if has_new_layout {
                 kernel.prepare(&timeline.layout);
             }
+            self.gauges.iter().for_each(|gauges| gauges.mark(row, &timeline.layout, self.grid.len));
             let (distinct, repeats) = out.split_at_mut(self.timelines.windows.len());
             kernel.evaluate(timeline, distinct)?;
             repeats.fill(distinct[0]);

@@ -109,12 +109,12 @@ impl Feed {
         let (session, allowance) = (&self.loader.session, Allowance::default());
         let (prometheus, at) = (session.prometheus(), Instant::now() + ahead);
         // Rechecks take longer than tails, so they start earlier.
-        let later = at + prometheus.recheck / 10;
+        let later = Instant::now() + (ahead + prometheus.recheck / 10).min(prometheus.recheck / 2);
         prometheus.runtime.block_on(async { tokio::try_join!(session.confirm_access(at), session.review(later)) })?;
         let (paces, then) = (self.interest.asks.lock().paces.clone(), session.now() + ahead.as_millis() as Millis);
         let open_from = self.open_from();
         if let Some(end) = paces.iter().map(|pace| pace.end_at(then)).max().filter(|&end| end > open_from) {
-            self.head(end, at, &allowance)?;
+            self.head(end, (at, later), &allowance)?;
         }
         let sealed_until =
             self.state.lock().head.as_ref().map_or(open_from, |head| head.settled().start.min(open_from));

@@ -26,12 +26,12 @@ impl Head {
 }
 
 impl Feed {
-    /// A head that serves a request at `at` for the samples before `end`.
-    pub fn head(&self, end: Time, at: Instant, allowance: &Allowance) -> Result<Arc<Head>> {
+    /// A head for the samples before `end`, that is fresh at `fresh_at` and needs no recheck at `at`.
+    pub fn head(&self, end: Time, (fresh_at, at): (Instant, Instant), allowance: &Allowance) -> Result<Arc<Head>> {
         let session = &self.loader.session;
         let is_due = |head: &Head| session.is_due(head.settled().end, &mut head.verified.clone(), at);
         let serves = |head: &Arc<Head>| {
-            (end <= head.settled().end || head.read + session.prometheus().max_staleness >= at) && !is_due(head)
+            (end <= head.settled().end || head.read + session.prometheus().max_staleness >= fresh_at) && !is_due(head)
         };
         let current = || self.state.lock().head.clone();
         if let Some(head) = current().filter(serves) {

@@ -75,7 +75,7 @@ impl FeedScan {
         // The count is taken first, so a change that is found from here on is never credited to older panes.
         let stamp = Stamp { feed: feed.id, changes: feed.state.lock().tiles.changes };
         let open_from = feed.open_from();
-        let head = (reach.end > open_from).then(|| feed.head(reach.end, at, &allowance)).transpose()?;
+        let head = (reach.end > open_from).then(|| feed.head(reach.end, (at, at), &allowance)).transpose()?;
         let sealed_until = head.as_ref().map_or(open_from, |head| head.settled().start);
         feed.recheck(reach.intersection(Slice::new(Time::MIN, sealed_until)), at, &allowance)?;
         Ok(Self { filter_digest: Digest::of(&filter), feed, filter, head, sealed_until, stamp, allowance, only: None })

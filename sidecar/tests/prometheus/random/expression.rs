@@ -207,7 +207,13 @@ impl Generator {
             3 => format!("({operand} {comparison} {})", self.vector(Exact, depth)),
             // Whether a zero has a sign can depend on the order of a minimum.
             4 => format!(r#"count_values("value", abs({operand}) % 3)"#),
-            5 => format!("(absent({operand} > 50) or floor(timestamp({}) % 600))", self.selector("")),
+            5 => {
+                // The store ignores an offset beside `@` here, which Transom leaves to it.
+                let selector = self.selector("");
+                let selector =
+                    selector.split_once(" offset").filter(|_| selector.contains('@')).map_or(&*selector, |cut| cut.0);
+                format!("(absent({operand} > 50) or floor(timestamp({selector}) % 600))")
+            }
             _ => self
                 .pick(&["floor(#)", "ceil(#)", "round(#)", "round(#, 4)", "sgn(#)", "(# % 7)"])
                 .replace('#', &operand),
