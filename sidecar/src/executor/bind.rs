@@ -55,6 +55,7 @@ fn output_type(op: &Op, inputs: &[Type]) -> Option<Type> {
         Op::Join { .. } | Op::Set { .. } | Op::Summary(_, Summarize::JoinSize) => (vec![Vector, Vector], Vector),
         Op::Date(_) | Op::CountValues { .. } | Op::Sort(_) | Op::Relabel(_) | Op::Absent(_) => (vec![Vector], Vector),
         Op::Rank { .. } | Op::HistogramQuantile { .. } | Op::Clear { .. } => (vec![Vector, Scalar], Vector),
+        Op::Remark { .. } => (vec![Vector], Vector),
         Op::ToScalar => (vec![Vector], Scalar),
         Op::ToVector => (vec![Scalar], Vector),
         Op::Summary(_, Summarize::Windows { statistic, .. }) => {

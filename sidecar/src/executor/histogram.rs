@@ -18,8 +18,11 @@ struct Bucket {
     count: f64,
 }
 
-pub fn quantile(run: &Run, origin: usize, input: &Vector, ranks: &[f64]) -> Result<Vector> {
-    check_ranks(ranks)?;
+/// With no `origin`, the plan already warns that the rank is not from 0 to 1.
+pub fn quantile(run: &Run, origin: Option<usize>, input: &Vector, ranks: &[f64]) -> Result<Vector> {
+    if origin.is_some() {
+        check_ranks(ranks)?;
+    }
     let histograms = run.context.groups(&input.series, &Grouping::Without(vec![BOUND_LABEL.into()]))?;
     let (frame, members, notes) = (input.collect(run.context)?, histograms.members(), &run.notes);
     // Older stores drop the name before they remark on it. Newer ones drop it after a histogram's first step.
@@ -41,6 +44,10 @@ pub fn quantile(run: &Run, origin: usize, input: &Vector, ranks: &[f64]) -> Resu
                 }
             }
             let Some(top) = buckets.last() else { continue };
+            let Some(origin) = origin else {
+                *out = rank * f64::INFINITY;
+                continue;
+            };
             let has_top = top.bound == f64::INFINITY;
             let was_forced = make_monotonic(&mut buckets);
             if !has_top || buckets.len() < 2 || buckets[buckets.len() - 1].count == 0.0 {

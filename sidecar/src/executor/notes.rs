@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::vector::{Vector, is_present};
+
 /// A remark that the call numbered `origin` draws about one metric. The front end words it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Note {
@@ -37,6 +39,16 @@ impl Notes {
         let marks = Arc::new(Marks((0..steps).map(|_| AtomicBool::new(false)).collect()));
         all.push((note, marks.clone()));
         marks
+    }
+
+    /// Marks the steps at which `vector` has a value, or all of them.
+    pub fn on_steps(&self, origin: usize, always: bool, vector: &Vector) -> Vector {
+        let marks = self.marks(origin, b"", vector.steps);
+        (0..vector.steps).filter(|_| always).for_each(|step| marks.mark(step));
+        vector.clone().map(move |_, values| {
+            (0..values.len()).filter(|&step| is_present(values[step])).for_each(|step| marks.mark(step));
+            Ok(())
+        })
     }
 
     /// The notes that apply, each with a flag for every step of the grid on which its call ran.

@@ -204,6 +204,7 @@ impl Run<'_> {
             (Op::Sort(direction), [input], []) => rank::sort(self, *direction, input),
             (Op::HistogramQuantile { origin }, [input], [ranks]) => histogram::quantile(self, *origin, input, ranks),
             (Op::Relabel(relabel), [input], []) => rename::relabel(self, relabel, input),
+            (&Op::Remark { origin, always }, [input], []) => Ok(self.notes.on_steps(origin, always, input)),
             (Op::Absent(labels), [input], []) => reshape::absent(self, labels, input),
             (Op::Clear { margin }, [input], [threshold]) => Ok(binary::clear_of(input, threshold, margin.0)),
             (Op::Summary(sketch, Summarize::Rank { by }), [input], [k]) => summary::rank(self, sketch, by, input, k),

@@ -10,6 +10,8 @@ use crate::model::{Digest, Filter, Grouping, Labels, LabelsBuilder};
 /// A series' place in its source's table.
 pub type SeriesId = u32;
 
+const SHARED_LABELS_BYTES: usize = size_of::<Labels>() + 4 * size_of::<SeriesId>();
+
 /// Distinct label sets, numbered as they are first seen. It only grows.
 #[derive(Default)]
 pub struct SeriesTable {
@@ -108,7 +110,16 @@ impl Groups {
 
     pub fn by(rows: &[Labels], grouping: &Grouping, identity: Option<Digest>) -> Self {
         let (mut table, mut builder) = (SeriesTable::default(), LabelsBuilder::default());
-        let of_row = rows.iter().map(|labels| table.intern_built(builder.fill(grouping.project(labels)))).collect();
+        let group_of = |labels: &Labels| {
+            if !builder.fill(grouping.project(labels)).equals(labels) {
+                return table.intern_built(&builder);
+            }
+            // The text is shared with the row, and counted there.
+            let (before, group) = (table.bytes, table.intern(labels.clone()));
+            table.bytes = table.bytes.min(before + SHARED_LABELS_BYTES);
+            group
+        };
+        let of_row = rows.iter().map(group_of).collect();
         Self::from_table(of_row, table, identity)
     }
 

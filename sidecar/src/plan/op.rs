@@ -72,14 +72,19 @@ pub enum Op {
     },
     /// `[vector]`
     Sort(Direction),
-    /// `[buckets, rank]`
+    /// `[buckets, rank]`. It has no `origin` if the rank is a constant that is not from 0 to 1.
     HistogramQuantile {
-        origin: usize,
+        origin: Option<usize>,
     },
     /// `[vector]`
     Relabel(Relabel),
     /// `[vector]`: 1, under these labels, at the steps where it is empty.
     Absent(Labels),
+    /// `[vector]`, unchanged. The call numbered `origin` draws a note at each step that has a value, or `always`.
+    Remark {
+        origin: usize,
+        always: bool,
+    },
     /// `[vector]`
     ToScalar,
     /// `[scalar]`

@@ -57,6 +57,7 @@ impl Display for Op {
                 write!(out, "relabel {target}")
             }
             Self::Absent(labels) => write!(out, "absent {labels:?}"),
+            Self::Remark { .. } => write!(out, "add the store's warning"),
             Self::ToScalar => write!(out, "to scalar"),
             Self::ToVector => write!(out, "to vector"),
             Self::SemiJoin { on } => write!(out, "semi-join {on}"),

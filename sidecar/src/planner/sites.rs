@@ -6,7 +6,7 @@ use transom_plugin_api::host::Family;
 use transom_plugin_api::{self as api, Capability, Sizing, Statistic, Weights};
 
 use super::{Grant, Guarantee, Setting};
-use crate::model::{Grouping, Selector};
+use crate::model::{Grouping, METRIC_NAME, Selector};
 use crate::plan::{Aggregation, BinaryOp, Cardinality, Direction, Heap, NodeId, Number, Op, Plan, Rewrite};
 use crate::plan::{Sketch, Slide, Summarize, Weight, WindowFunction};
 
@@ -232,7 +232,8 @@ fn site_at(plan: &Plan, id: NodeId) -> Option<Site> {
 fn heap_under(plan: &Plan, ranked: NodeId, by: &Grouping) -> Option<(Heap, NodeId)> {
     let (window, key) = match &plan[ranked].op {
         Op::Aggregate { function: Aggregation::Sum, by } => (plan[ranked].inputs[0], by.clone()),
-        _ => (ranked, Grouping::without_name()),
+        // With one metric, the labels with the name tell series apart as well, and need no copy.
+        _ => (ranked, Grouping::Without(Vec::new())),
     };
     let (weight, span) = match plan[window].op {
         Op::Window { function: WindowFunction::SumOverTime, span, .. } => (Weight::Sum, span),
@@ -241,6 +242,6 @@ fn heap_under(plan: &Plan, ranked: NodeId, by: &Grouping) -> Option<(Heap, NodeI
     };
     // Series of several metrics could come out alike without their names, which the store calls an error.
     plan.selector_under(window)?.metric()?;
-    let drops_name = !key.keeps(crate::model::METRIC_NAME.as_bytes());
+    let drops_name = window == ranked || !key.keeps(METRIC_NAME.as_bytes());
     drops_name.then(|| (Heap { weight, span, key, by: by.clone() }, plan[window].inputs[0]))
 }

@@ -6,6 +6,7 @@ use promql_parser::parser::{Call, Expr, VectorSelector};
 
 use super::lower::{Lowering, label_name, text_of, unwrapped};
 use super::remarks::Kind;
+use super::wrong_rank::wrong_rank;
 use crate::model::{Labels, METRIC_NAME, Pattern, Reason, Result};
 use crate::plan::{Direction, MathFunction, NodeId, Op, Relabel, WindowFunction};
 
@@ -16,6 +17,11 @@ impl Lowering<'_> {
         self.calls_seen += 1;
         if call.func.experimental && self.plugins.operator(name).is_none() {
             return Err(Reason::Unsupported);
+        }
+        if let ("quantile_over_time" | "histogram_quantile", &[rank, input]) = (name, &arguments[..])
+            && let Some(rank) = wrong_rank(rank)
+        {
+            return self.call_of_wrong_rank(rank, input, nth);
         }
         if call.func.arg_types.contains(&ValueType::Matrix) {
             return self.range_function(name, nth, &arguments);
@@ -47,7 +53,12 @@ impl Lowering<'_> {
             ("histogram_quantile", [_, buckets]) => {
                 inputs.reverse();
                 let position = self.tokens.position(nth, 1, unwrapped(buckets).1);
-                return self.remarked(|origin| Op::HistogramQuantile { origin }, inputs, Kind::NotMonotonic, position);
+                return self.remarked(
+                    |origin| Op::HistogramQuantile { origin: Some(origin) },
+                    inputs,
+                    Kind::NotMonotonic,
+                    position,
+                );
             }
             ("label_replace", [_, target, template, source, pattern]) => {
                 let template = Some(text_of(template)?).filter(|template| Pattern::expands_like_go(template));
@@ -105,7 +116,7 @@ impl Lowering<'_> {
     }
 
     /// Adds a call that the store may remark on.
-    fn remarked(
+    pub fn remarked(
         &mut self,
         op: impl Fn(usize) -> Op,
         inputs: Vec<NodeId>,

@@ -9,6 +9,7 @@ use promql_parser::parser::{AggregateExpr, AtModifier, BinaryExpr, Expr, LabelMo
 use promql_parser::parser::{VectorMatchCardinality, VectorSelector};
 
 use super::tokens::Tokens;
+use super::wrong_rank::wrong_rank;
 use super::{Dialect, Remarks};
 use crate::model::{Grouping, METRIC_NAME, MatchOp, Matcher, Millis, Reason, Result, Selector};
 use crate::plan::{
@@ -28,11 +29,13 @@ pub(super) struct Lowering<'a> {
     /// The origin of each call that can draw a note, so that a call written twice is still one node.
     pub origins: HashMap<(Op, Vec<NodeId>), usize>,
     pub calls_seen: usize,
+    quantiles_seen: usize,
 }
 
 pub fn lower(expression: &Expr, tokens: &Tokens, dialect: Dialect, plugins: &Registry) -> (Result<Plan>, Remarks) {
     let (builder, remarks, origins) = Default::default();
-    let mut lowering = Lowering { builder, tokens, dialect, plugins, remarks, origins, calls_seen: 0 };
+    let mut lowering =
+        Lowering { builder, tokens, dialect, plugins, remarks, origins, calls_seen: 0, quantiles_seen: 0 };
     let root = if tokens.are_misread() { Err(Reason::Unsupported) } else { lowering.value(expression) };
     (root.map(|root| lowering.builder.finish(root)), lowering.remarks)
 }
@@ -203,6 +206,12 @@ impl Lowering<'_> {
     fn aggregate(&mut self, aggregate: &AggregateExpr) -> Result<NodeId> {
         let by = aggregate.modifier.as_ref().map_or(Grouping::all_in_one(), grouping).ignoring_name();
         let (name, parameter) = (aggregate.op.to_string(), aggregate.param.as_deref());
+        if name == "quantile" {
+            self.quantiles_seen += 1;
+            if let Some(rank) = parameter.and_then(wrong_rank) {
+                return self.quantile_of_wrong_rank(rank, &aggregate.expr, by, self.quantiles_seen - 1);
+            }
+        }
         if let ("count_values", Some(label)) = (&*name, parameter) {
             let label = Some(label_name(label)?).filter(|label| label != METRIC_NAME).ok_or(Reason::Unsupported)?;
             let input = self.value(&aggregate.expr)?;

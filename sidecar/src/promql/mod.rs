@@ -5,11 +5,12 @@ mod lower;
 mod remarks;
 mod splitting;
 mod tokens;
+mod wrong_rank;
 
 use promql_parser::parser::value::ValueType;
 use promql_parser::parser::{self, Function};
 
-pub use remarks::Remarks;
+pub use remarks::{Remarks, WARNING};
 pub use splitting::Splitting;
 pub use tokens::LONGEST_QUERY;
 
@@ -37,7 +38,7 @@ pub struct Query {
 
 impl Query {
     pub fn parse(text: &str, dialect: Dialect, plugins: &Registry) -> Result<Self> {
-        // The parser panics on some input, such as a range of 1e30 seconds.
+        // The parser is known to panic only on what `Tokens` refuses, but a query must never take the proxy down.
         let parse = || Ok((tokens::Tokens::of(text)?, parser::parse(text).map_err(|_| Reason::Unparsed)?));
         let (tokens, expression) = std::panic::catch_unwind(parse).unwrap_or(Err(Reason::Unparsed))?;
         let (plan, remarks) = lower::lower(&expression, &tokens, dialect, plugins);

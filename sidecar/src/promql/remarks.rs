@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::executor::Note;
-use crate::model::{Reason, Result};
+use crate::model::{Reason, Result, plain_float};
+
+/// How a note starts that is a warning and no info.
+pub const WARNING: &str = "PromQL warning: ";
 
 /// The store lists no more than this, and then which it lists is left to chance.
 const MOST_NOTES: usize = 10;
@@ -12,6 +15,8 @@ const MOST_NOTES: usize = 10;
 pub enum Kind {
     NotACounter,
     NotMonotonic,
+    /// The bits of a quantile rank that is not from 0 to 1.
+    WrongRank(u64),
 }
 
 #[derive(Debug)]
@@ -55,6 +60,12 @@ impl Remarks {
         let word = |((kind, metric), (line, column)): ((Kind, &Vec<u8>), (usize, usize))| {
             let needs_no_escape = metric.iter().all(|&byte| byte.is_ascii_graphic() && !b"\\\"".contains(&byte));
             let text = match kind {
+                Kind::WrongRank(bits) => {
+                    let rank = plain_float(f64::from_bits(bits));
+                    return Ok(format!(
+                        "{WARNING}quantile value should be between 0 and 1, got {rank} ({line}:{column})"
+                    ));
+                }
                 _ if !needs_no_escape => return Err(Reason::StoreVerdict),
                 Kind::NotACounter => "metric might not be a counter, name does not end in _total/_sum/_count/_bucket:",
                 Kind::NotMonotonic if has_known_wording => {

@@ -43,6 +43,20 @@ impl<'a> Tokens<'a> {
                 return Err(Reason::TooLarge);
             }
         }
+        // The parser panics on a duration that is a vast number, as in `m[1e30]`.
+        let is_vast = |range: &Range<usize>| {
+            promql_parser::util::parse_str_radix(&text[range.clone()])
+                .is_ok_and(|seconds| !(0.0..1e18).contains(&seconds))
+        };
+        let takes_duration = |before: &[(TokenId, _)]| {
+            matches!(
+                before,
+                [.., (token::T_LEFT_BRACKET | token::T_COLON | token::T_OFFSET, _)] | [.., (token::T_OFFSET, _), _]
+            )
+        };
+        if (0..tokens.len()).any(|place| takes_duration(&tokens[..place]) && is_vast(&tokens[place].1)) {
+            return Err(Reason::Unparsed);
+        }
         Ok(Self { text, tokens })
     }
 
@@ -73,7 +87,24 @@ impl<'a> Tokens<'a> {
             }
             place += 1;
         }
-        let before = &self.text[..self.tokens.get(place + parentheses)?.1.start];
+        self.position_of(place + parentheses)
+    }
+
+    /// The line and column at which the parameter of the `nth` `quantile` aggregation starts.
+    pub fn position_of_rank(&self, nth: usize) -> Option<(usize, usize)> {
+        let id = |place: usize| self.tokens.get(place).map(|token| token.0);
+        let opens = |place: &usize| {
+            id(*place) == Some(token::T_QUANTILE)
+                && matches!(id(place + 1), Some(token::T_LEFT_PAREN | token::T_BY | token::T_WITHOUT))
+        };
+        let next = (0..self.tokens.len()).filter(opens).nth(nth)? + 1;
+        let after_grouping =
+            || Some((next..self.tokens.len()).find(|&place| id(place) == Some(token::T_RIGHT_PAREN))? + 1);
+        self.position_of(if id(next)? == token::T_LEFT_PAREN { next } else { after_grouping()? } + 1)
+    }
+
+    fn position_of(&self, place: usize) -> Option<(usize, usize)> {
+        let before = &self.text[..self.tokens.get(place)?.1.start];
         Some((1 + before.matches('\n').count(), 1 + before.len() - before.rfind('\n').map_or(0, |end| end + 1)))
     }
 

@@ -5,6 +5,7 @@ mod dashboard;
 mod dense;
 mod rig;
 mod table;
+mod wide;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -24,6 +25,8 @@ enum Scene {
     Forward,
     /// A quantile over an hour of samples taken every second, exact and with a 1% grant
     Dense,
+    /// Top-k over twenty times the series, by the exact plan and certified
+    Wide,
 }
 
 #[derive(clap::Args)]
@@ -66,6 +69,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if options.wants(Scene::Dense) {
         wrong += dense::run(options, &config)?;
+    }
+    if options.wants(Scene::Wide) {
+        wrong += wide::run(options, &config)?;
     }
     ensure!(wrong == 0, "{wrong} answers were wrong");
     Ok(())

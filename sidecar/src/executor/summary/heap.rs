@@ -11,6 +11,7 @@ use super::cover::WindowPanes;
 use super::{Gathered, Items, Sketcher, reason_of};
 use crate::executor::numeric::Total;
 use crate::executor::rank::limits;
+use crate::executor::rename::Clash;
 use crate::executor::run::Run;
 use crate::executor::vector::{Cells, Vector, in_parallel, parts_for, share};
 use crate::executor::window::cover::Summary;
@@ -86,7 +87,7 @@ impl<'a> Heaps<'a> {
             }
             Ok(())
         })?;
-        winners.finish(run.context)
+        run.drop_name(&winners.finish(run.context)?, Clash::AtAnySteps)
     }
 
     pub fn candidates(&self, run: &Run, scan: &dyn Scan, windows: &[Slice], k: &[f64]) -> Result<Vector> {

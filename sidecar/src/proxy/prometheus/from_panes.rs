@@ -16,6 +16,7 @@ use crate::model::{Digest, Grid, Reason, Reservation, Result, Selector, Time};
 use crate::panes::{Key, Weigh};
 use crate::plan::{Anchor, Plan, Semantics};
 use crate::planner::{Guarantee, store_time};
+use crate::promql::WARNING;
 use crate::source::prometheus::{Allowance, FeedScan, Scope, Session, Sources, Stamp};
 
 /// The share of the store's time that an ask may spend on loading, when that time is measured and when estimated.
@@ -128,7 +129,10 @@ impl Attempt<'_> {
             return Err(Reason::StoreLimit);
         }
         let notes = self.ask.query.remarks.word(notes.iter(), profile.version <= KNOWN_WORDING)?;
-        if profile.is_before_3() { &mut remarks.warnings } else { &mut remarks.infos }.extend(notes);
+        let (warnings, infos): (Vec<_>, _) =
+            notes.into_iter().partition(|note| profile.is_before_3() || note.starts_with(WARNING));
+        remarks.warnings.extend(warnings);
+        remarks.infos = infos;
         remarks.infos.extend(guarantee.map(Guarantee::in_words));
         body.finish(&remarks, self.ask.gzip)
     }

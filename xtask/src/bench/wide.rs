@@ -1,0 +1,48 @@
+//! Top-k over very many skewed series: the exact plan's panes beside those of certified top-k.
+
+use anyhow::Result;
+use transom_harness::{Ask, Config, Fleet, Kind, Route, Time, hours, mins, same_answer, secs};
+
+use super::Options;
+use super::rig::verdict;
+use super::table::median;
+use crate::site::{self, in_millis};
+
+/// How many times `--series` this scene has.
+const WIDER: usize = 20;
+/// Enough that the exact plan keeps all its panes.
+const AMPLE: &str = "memory = '12GiB'";
+
+/// Returns how many answers were wrong.
+pub fn run(options: &Options, config: &Config) -> Result<usize> {
+    let (store, series, end) = (site::start_store(Kind::Prometheus3)?, WIDER * options.series, Time::now() - mins(5));
+    eprintln!("Loading the history of {series} series");
+    let mut fleet = Fleet::new(options.seed, series, secs(60), end - hours(options.hours) - mins(5)).gauges_only();
+    fleet.write_with_progress(&[&store], end, |_| crate::interrupt::check())?;
+    let query = format!("topk(10, sum_over_time(queue_depth[{}h]))", options.hours);
+    let asks: Vec<_> = (0..options.rounds as u64).map(|round| Ask::instant(&query, end - secs(round + 1))).collect();
+    let expected = asks.iter().map(|ask| store.client.ask(ask)?.ok()).collect::<Result<Vec<_>>>()?;
+
+    println!("\n### Wide: `{query}` over {series} series, a sample every minute\n");
+    println!("| Plan | Answer | Pane memory, MiB | Transom | Prometheus |\n| --- | --- | ---: | ---: | ---: |");
+    let pin = format!("[[query]]\npromql = '{query}'\nfamily = 'space-saving'");
+    let mut wrong = 0;
+    for (plan, config) in [("exact", config.clone().top(AMPLE)), ("certified", config.clone().table(&pin))] {
+        let (transom, mut times, before) = (config.start(store.url())?, Vec::new(), wrong);
+        asks.iter().try_for_each(|ask| transom.client.ask(&ask.wait())?.by(Route::Panes).map(drop))?;
+        for (ask, expected) in asks.iter().zip(&expected) {
+            let reply = transom.client.ask(ask)?.by(Route::Panes)?;
+            wrong += usize::from(
+                verdict(ask, same_answer(&store.client, ask, expected, &reply).map(|()| String::new())).is_none(),
+            );
+            times.push(reply.elapsed);
+        }
+        let mebibytes = transom.admin.metric("transom_pane_bytes", "")? / f64::from(1 << 20);
+        let (ours, theirs) = (in_millis(median(times)), in_millis(median(expected.iter().map(|reply| reply.elapsed))));
+        println!(
+            "| {plan} | {} | {mebibytes:.0} | {ours} | {theirs} |",
+            if wrong == before { "same" } else { "WRONG" }
+        );
+    }
+    Ok(wrong)
+}
