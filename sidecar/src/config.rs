@@ -14,7 +14,7 @@ use crate::planner::{ErrorKind, Grant};
 use crate::source::prometheus::UpstreamUrl;
 
 const SECTIONS: [&str; 2] = ["admin", "prometheus"];
-const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
+const LEAST_MEMORY: ByteSize = ByteSize::mib(128);
 /// All that a `data_dir` may hold.
 const OWN_FILES: [&str; 2] = ["plugins", "lost+found"];
 

@@ -345,6 +345,7 @@ fn the_binary_forwards_the_query_of_a_family_that_panics_and_reports_it() -> Res
     let ask = at_the_end("quantile_over_time(0.5, one[4h])");
     pair.check_forwarded(&ask, "plugin-fault")?;
     assert!(pair.transom.process.log().contains("as planned"), "{}", pair.transom.process.log());
-    assert_eq!(pair.check(&ask, Route::Panes)?.accuracy(), Some("exact"));
+    pair.check_forwarded(&ask, "plugin-fault")?;
+    pair.check(&at_the_end("max_over_time(one[4h])"), Route::Panes)?;
     Ok(())
 }

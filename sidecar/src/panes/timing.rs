@@ -11,6 +11,8 @@ pub type TimingId = u32;
 pub struct Timing {
     first: Time,
     len: u32,
+    /// Milliseconds from the first sample to the last.
+    span: u32,
     spacing: Spacing,
     /// Times of stale markers, which are not samples.
     pub stale: Box<[Time]>,
@@ -33,7 +35,8 @@ impl Timing {
         } else {
             Spacing::Uneven(times.iter().map(|time| (time - first) as u32).collect())
         };
-        Self { first, len: times.len() as u32, spacing, stale: stale.into() }
+        let span = times.last().map_or(0, |last| last - first) as u32;
+        Self { first, len: times.len() as u32, span, spacing, stale: stale.into() }
     }
 
     pub fn all(&self) -> Range<usize> {
@@ -41,15 +44,27 @@ impl Timing {
     }
 
     /// The samples that fall inside `slice`.
+    #[inline]
     pub fn within(&self, slice: Slice) -> Range<usize> {
         self.count_before(slice.start)..self.count_before(slice.end)
     }
 
+    #[inline]
     fn count_before(&self, time: Time) -> usize {
-        let since_first = (time - self.first).max(0) as u64;
+        let since_first = match u32::try_from(time.saturating_sub(self.first)) {
+            Ok(since_first @ 1..) if since_first <= self.span => since_first,
+            _ => return if time <= self.first { 0 } else { self.len as usize },
+        };
         match &self.spacing {
-            Spacing::Even(step) => since_first.div_ceil((*step).into()).min(self.len.into()) as usize,
-            Spacing::Uneven(offsets) => offsets.partition_point(|&offset| u64::from(offset) < since_first),
+            Spacing::Even(step) => since_first.div_ceil(*step) as usize,
+            Spacing::Uneven(offsets) => {
+                // Scrapes are nearly even, so a guess saves the cache misses of a search.
+                let guess = (u64::from(since_first) * u64::from(self.len - 1) / u64::from(self.span)) as usize;
+                let near = guess.saturating_sub(1)..(guess + 3).min(offsets.len());
+                let is_near = offsets[near.start] < since_first && offsets[near.end - 1] >= since_first;
+                let searched = if is_near { near } else { self.all() };
+                searched.start + offsets[searched].partition_point(|&offset| offset < since_first)
+            }
         }
     }
 
@@ -63,5 +78,28 @@ impl Timing {
     pub fn bytes(&self) -> usize {
         let offsets = if let Spacing::Uneven(offsets) = &self.spacing { size_of_val(&**offsets) } else { 0 };
         size_of::<Self>() + offsets + size_of_val(&*self.stale)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(500))]
+
+        #[test]
+        fn a_slice_holds_exactly_the_samples_inside_it(
+            gaps in prop_oneof![prop::collection::vec(9..12i64, 0..30), prop::collection::vec(1..60i64, 0..30), Just(vec![7; 9])],
+            start in -30..400i64,
+            width in 0..400i64,
+        ) {
+            let times: Vec<_> = gaps.iter().scan(-20, |time, gap| Some(std::mem::replace(time, *time + gap))).collect();
+            let (timing, mut found) = (Timing::new(&times, &[]), Vec::new());
+            timing.append_times(timing.within(Slice::new(start, start + width)), &mut found);
+            prop_assert!(found.iter().eq(times.iter().filter(|time| (start..start + width).contains(time))));
+        }
     }
 }

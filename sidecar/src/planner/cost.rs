@@ -13,7 +13,8 @@ use super::Setting;
 use crate::model::{Digest, Grid, Grouping, Millis, Selector};
 use crate::plan::{NodeId, Op, Plan, Semantics, Sketch, Slide, Summarize, WindowFunction};
 
-const STORE_NS_PER_SAMPLE: f64 = 60.0;
+const STORE_NS_PER_SAMPLE: f64 = 50.0;
+const STORE_NS_PER_SORTED_SAMPLE: f64 = 90.0;
 const STORE_NS_PER_REVISIT: f64 = 3.0;
 const STORE_NS_PER_SERIES: f64 = 5_000.0;
 const NS_PER_SAMPLE: f64 = 1.0;
@@ -65,7 +66,16 @@ pub fn store_time(plan: &Plan, grid: Grid, semantics: &Semantics, facts: &dyn Fa
         let per_series = samples * (STORE_NS_PER_SAMPLE + (read.visits - 1.0) * STORE_NS_PER_REVISIT);
         source.selected_series * (STORE_NS_PER_SERIES + per_series)
     });
-    nanoseconds(reads.sum())
+    let mut sorted = 0.0;
+    plan.walk(grid, semantics, &mut |id, grid| {
+        if let (Op::Window { function: WindowFunction::QuantileOverTime, span, .. }, Some(selector)) =
+            (&plan[id].op, plan.selector_under(id))
+        {
+            let source = facts.source(selector);
+            sorted += source.selected_series * grid.len as f64 * span.millis(semantics) as f64 / source.interval as f64;
+        }
+    });
+    nanoseconds(reads.sum::<f64>() + sorted * STORE_NS_PER_SORTED_SAMPLE)
 }
 
 fn nanoseconds(count: f64) -> Duration {

@@ -21,6 +21,8 @@ use crate::model::{Grid, Selector};
 use crate::plan::{Plan, Semantics};
 use crate::plugins::Registry;
 
+/// The name of the candidate that uses no sketch.
+pub const EXACT: &str = "exact";
 /// Operators above a sketch widen its error, so it is tried at the grant divided by each of these.
 const TIGHTENINGS: [f64; 5] = [1.0, 2.1, 3.3, 4.5, 9.0];
 
@@ -65,7 +67,7 @@ pub fn choose(plan: &Plan, setting: &Setting) -> Choice {
             Err(why) => choice.rejected.push((name, why)),
         }
     };
-    consider("exact".into(), Ok(Rewritten { plan: plan.clone(), guarantee: None, costs: Vec::new() }));
+    consider(EXACT.into(), Ok(Rewritten { plan: plan.clone(), guarantee: None, costs: Vec::new() }));
     for family in setting.plugins.families() {
         for (way, suffix) in [(Use::Estimate, ""), (Use::Certify, " certified")] {
             let sites = Sites::find(plan, family, way);
@@ -76,9 +78,16 @@ pub fn choose(plan: &Plan, setting: &Setting) -> Choice {
     }
     let preference = |candidate: &Candidate| {
         let is_pinned = setting.pinned == candidate.name.split(' ').next();
-        (!is_pinned, is_pinned && candidate.guarantee.is_none(), candidate.cost.price())
+        // A pinned family estimates if it may. Where it cannot serve, no other family estimates in its place.
+        (!is_pinned, setting.pinned.is_some() && is_pinned == candidate.guarantee.is_none(), candidate.cost.price())
     };
     choice.candidates.sort_by_key(preference);
+    let is_sound =
+        |name: &str| name == EXACT || setting.plugins.family(name).is_some_and(|family| !family.is_set_aside());
+    if let Some(name) = setting.pinned.filter(|name| !is_sound(name)) {
+        let why = format!("{name} is pinned, and set aside");
+        choice.rejected.extend(choice.candidates.drain(..).map(|candidate| (candidate.name, why.clone())));
+    }
     choice
 }
 

@@ -7,7 +7,7 @@ use transom_harness::{Config, Fleet, Reply, Time, mins, secs};
 
 use super::Options;
 use super::cases::Case;
-use super::rig::{Rig, Trial, verdict};
+use super::rig::Rig;
 use super::table::{Table, print_peak_memory};
 
 const EPSILON: f64 = 0.01;
@@ -18,25 +18,22 @@ pub fn run(options: &Options, config: &Config) -> Result<usize> {
     let rig = Rig::start(Fleet::new(options.seed, options.series, secs(1), Time::now() - mins(61)).gauges_only())?;
     let case = Case::instant("quantile_over_time(0.99, queue_depth[1h])");
     let grant = format!("[[accuracy]]\nmetric = \"queue_depth\"\nepsilon = {EPSILON}\ndelta = {DELTA}");
-    let exact = config.start(rig.prometheus.url())?;
-    let granted = config.clone().table(&grant).start(rig.prometheus.url())?;
-    for transom in [&exact, &granted] {
-        rig.warm(transom, &case.at(rig.live.settled()?))?;
-    }
-
-    let (mut exact_trials, mut granted_trials) = (Vec::new(), Vec::new());
-    for _ in 0..options.rounds {
-        rig.pause()?;
-        let ask = case.at(rig.live.settled()?);
-        let estimate = granted.client.ask(&ask)?;
-        let trial = rig.against_stores(&ask, exact.client.ask(&ask)?)?;
-        let verdict = verdict(&ask, within_grant(&trial.prometheus, &estimate));
-        granted_trials.push(Trial { transom: estimate, verdict, ..trial.clone() });
-        exact_trials.push(trial);
-    }
-
     let mut wrong = 0;
-    for (title, trials, transom) in [("exact", exact_trials, exact), ("with a 1% grant", granted_trials, granted)] {
+    // One at a time, since each follows the store in the background.
+    for (title, config, is_granted) in
+        [("exact", config.clone(), false), ("with a 1% grant", config.clone().table(&grant), true)]
+    {
+        let (transom, mut trials) = (config.start(rig.prometheus.url())?, Vec::new());
+        rig.warm(&transom, &case.at(rig.live.settled()?))?;
+        for _ in 0..options.rounds {
+            rig.pause()?;
+            let ask = case.at(rig.live.settled()?);
+            let reply = transom.client.ask(&ask)?;
+            trials.push(match is_granted {
+                true => rig.judged_by(&ask, reply, within_grant)?,
+                false => rig.against_stores(&ask, reply)?,
+            });
+        }
         let mut table = Table::start(&format!("Dense, {title}: a sample every second"));
         table.row(&case.title(), &trials);
         wrong += table.finish();

@@ -61,10 +61,21 @@ impl Rig {
     /// Times the ask on both stores, and judges Transom's reply by Prometheus's. VictoriaMetrics gives functions other
     /// meanings, so its answer is not compared.
     pub fn against_stores(&self, ask: &Ask, transom: Reply) -> Result<Trial> {
+        self.judged_by(ask, transom, |truth, reply| {
+            same_answer(&self.prometheus.client, ask, truth, reply).map(|()| "same".into())
+        })
+    }
+
+    /// The same, with a `judge` that takes Prometheus's reply and Transom's.
+    pub fn judged_by(
+        &self,
+        ask: &Ask,
+        transom: Reply,
+        judge: impl Fn(&Reply, &Reply) -> Result<String>,
+    ) -> Result<Trial> {
         let prometheus = self.prometheus.client.ask(ask)?.ok()?;
         let victoria = self.victoria.client.ask(ask)?.ok()?.elapsed;
-        let verdict =
-            verdict(ask, same_answer(&self.prometheus.client, ask, &prometheus, &transom).map(|()| "same".into()));
+        let verdict = verdict(ask, judge(&prometheus, &transom));
         Ok(Trial { transom, prometheus, victoria, verdict })
     }
 }

@@ -8,8 +8,9 @@ use super::rig::verdict;
 use super::table::median;
 use crate::site::{self, in_millis};
 
-/// How many times `--series` this scene has.
+/// How many times `--series` and `--hours` this scene has.
 const WIDER: usize = 20;
+const LONGER: u64 = 2;
 /// Enough that the exact plan keeps all its panes.
 const AMPLE: &str = "memory = '12GiB'";
 
@@ -17,17 +18,20 @@ const AMPLE: &str = "memory = '12GiB'";
 pub fn run(options: &Options, config: &Config) -> Result<usize> {
     let (store, series, end) = (site::start_store(Kind::Prometheus3)?, WIDER * options.series, Time::now() - mins(5));
     eprintln!("Loading the history of {series} series");
-    let mut fleet = Fleet::new(options.seed, series, secs(60), end - hours(options.hours) - mins(5)).gauges_only();
+    let mut fleet =
+        Fleet::new(options.seed, series, secs(60), end - hours(LONGER * options.hours) - mins(5)).gauges_only();
     fleet.write_with_progress(&[&store], end, |_| crate::interrupt::check())?;
-    let query = format!("topk(10, sum_over_time(queue_depth[{}h]))", options.hours);
+    let query = format!("topk(10, sum_over_time(queue_depth[{}h]))", LONGER * options.hours);
     let asks: Vec<_> = (0..options.rounds as u64).map(|round| Ask::instant(&query, end - secs(round + 1))).collect();
     let expected = asks.iter().map(|ask| store.client.ask(ask)?.ok()).collect::<Result<Vec<_>>>()?;
 
     println!("\n### Wide: `{query}` over {series} series, a sample every minute\n");
     println!("| Plan | Answer | Pane memory, MiB | Transom | Prometheus |\n| --- | --- | ---: | ---: | ---: |");
-    let pin = format!("[[query]]\npromql = '{query}'\nfamily = 'space-saving'");
+    let pin = format!("[[query]]\npromql = '{query}'\nfamily = 'exact'");
     let mut wrong = 0;
-    for (plan, config) in [("exact", config.clone().top(AMPLE)), ("certified", config.clone().table(&pin))] {
+    for (plan, config) in
+        [("exact, pinned", config.clone().top(AMPLE).table(&pin)), ("the planner's choice", config.clone())]
+    {
         let (transom, mut times, before) = (config.start(store.url())?, Vec::new(), wrong);
         asks.iter().try_for_each(|ask| transom.client.ask(&ask.wait())?.by(Route::Panes).map(drop))?;
         for (ask, expected) in asks.iter().zip(&expected) {

@@ -57,7 +57,10 @@ pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow
     let is_forced = query.without_plugins.is_some() || declared.iter().any(|declared| declared.shape == query.shape);
     let verdict = format!("the store takes about {direct:.1?}");
     let choice = planning.choose(&query, plan, &declared, Granted::AsConfigured, (grid, &semantics));
-    choice.explain(&mut out, if direct < COSTLY && !is_forced { Ok(&verdict) } else { Err(&verdict) })?;
+    choice.explain(
+        &mut out,
+        if direct < COSTLY && !is_forced || choice.candidates.is_empty() { Ok(&verdict) } else { Err(&verdict) },
+    )?;
     Ok(out)
 }
 

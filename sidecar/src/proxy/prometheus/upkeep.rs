@@ -33,7 +33,7 @@ impl Declared {
         if let Err(reason) = &query.plan {
             anyhow::bail!("{}: expected a query that panes can answer. {}", context(), reason.in_words());
         }
-        let names: Vec<_> = plugins.families().map(|family| family.name()).collect();
+        let names: Vec<_> = plugins.families().map(|family| family.name()).chain([crate::planner::EXACT]).collect();
         let is_known = declared.family.as_deref().is_none_or(|family| {
             names.contains(&family)
                 || plugins.skipped().iter().any(|skipped| skipped.what.contains(&family.replace('-', "_")))
