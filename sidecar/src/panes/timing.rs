@@ -75,6 +75,17 @@ impl Timing {
         }
     }
 
+    /// Like `append_times`, but only the first and the last two are true. The first stands in for those between.
+    #[inline]
+    pub fn append_ends(&self, range: Range<usize>, out: &mut Vec<Time>) {
+        let last_two = range.end.saturating_sub(2).max(range.start)..range.end;
+        if last_two.start > range.start {
+            self.append_times(range.start..range.start + 1, out);
+            out.resize(out.len() + last_two.start - range.start - 1, out[out.len() - 1]);
+        }
+        self.append_times(last_two, out);
+    }
+
     pub fn bytes(&self) -> usize {
         let offsets = if let Spacing::Uneven(offsets) = &self.spacing { size_of_val(&**offsets) } else { 0 };
         size_of::<Self>() + offsets + size_of_val(&*self.stale)

@@ -100,19 +100,22 @@ fn with_family(sites: &Sites, family: &Family, way: Use, setting: &Setting) -> R
     }
     let grant = sites.grant(setting).ok_or("no grant allows an estimate")?;
     let is_pinned = setting.pinned == Some(family.name());
-    let mut why = String::new();
+    // The first miss is the telling one: later sizes only try to mend it.
+    let mut why = None;
     for (tightening, checks_sign) in TIGHTENINGS.into_iter().flat_map(|by| [(by, false), (by, true)]) {
-        let mut found = sites.estimated(setting, grant, tightening, checks_sign)?;
+        let mut found = sites
+            .estimated(setting, grant, tightening, checks_sign)
+            .map_err(|refusal| why.clone().unwrap_or(refusal))?;
         let achieved = Guarantee::of(&found.plan, setting.plugins, &found.costs);
         match achieved.and_then(|achieved| achieved.meets(&grant, is_pinned).map(|()| achieved)) {
             Ok(achieved) => {
                 found.guarantee = Some(achieved).filter(|achieved| achieved.epsilon > 0.0 || achieved.delta > 0.0);
                 return Ok(found);
             }
-            Err(miss) => why = miss,
+            Err(miss) => why = why.or(Some(miss)),
         }
     }
-    Err(why)
+    Err(why.unwrap_or_default())
 }
 
 impl Choice {

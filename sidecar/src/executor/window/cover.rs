@@ -174,7 +174,7 @@ fn accumulate(
     foreign.dedup();
     let mut ids = scan.summarized_series();
     ids.retain(|id| foreign.binary_search(id).is_err());
-    let timelines = Timelines::new(pieces, vec![slice], &ids)?;
+    let timelines = Timelines::new(pieces, vec![slice], &ids)?.with_ends_only();
     let start = || Ok(Vec::new());
     let entries = in_parallel(context, timelines.parts(), start, |entries, part| {
         timelines.visit(part, |row, timeline, _| {

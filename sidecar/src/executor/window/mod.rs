@@ -115,7 +115,9 @@ fn lay_out(
     let pieces = cover::cover(run.context, scan, &windows, using)?;
     run.add_load(pieces.iter().map(Piece::longest_run).sum());
     let selection = scan.selection()?;
-    Ok((selection.series.clone(), Timelines::new(pieces, windows, &selection.ids)?))
+    let timelines = Timelines::new(pieces, windows, &selection.ids)?;
+    let reads_all_times = matches!(function, WindowFunction::Deriv | WindowFunction::PredictLinear);
+    Ok((selection.series.clone(), if reads_all_times { timelines } else { timelines.with_ends_only() }))
 }
 
 /// The metrics under a rate that are not named like counters.

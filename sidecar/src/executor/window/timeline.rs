@@ -9,7 +9,7 @@ use multiversion::multiversion;
 
 use crate::executor::vector::{parts_for, share};
 use crate::model::{Reason, Result, Slice, Time};
-use crate::panes::{AccumulatorPane, Held, SamplePane, SeriesId, TimingId};
+use crate::panes::{AccumulatorPane, Held, SamplePane, SeriesId, Timing, TimingId};
 
 #[derive(Clone)]
 pub enum Piece {
@@ -67,7 +67,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    fn rebuild(&mut self, pieces: &[Piece], id: SeriesId, windows: &[Slice]) {
+    fn rebuild(&mut self, pieces: &[Piece], id: SeriesId, windows: &[Slice], ends_only: bool) {
         self.timings.clear();
         self.taken.clear();
         self.times.clear();
@@ -80,7 +80,8 @@ impl Layout {
                 (Piece::Samples(pane, wanted), Some(timing)) => {
                     let timing = pane.timing(timing);
                     taken = timing.within(*wanted);
-                    timing.append_times(taken.clone(), &mut self.times);
+                    let append = if ends_only { Timing::append_ends } else { Timing::append_times };
+                    append(timing, taken.clone(), &mut self.times);
                     self.stale.extend_from_slice(&timing.stale);
                 }
                 (Piece::Accumulators(pane), Some(extent)) => {
@@ -181,6 +182,7 @@ pub struct Timelines {
     /// The row and id of each series that the pieces hold, those with like timings side by side.
     order: Vec<(u32, SeriesId)>,
     parts: usize,
+    ends_only: bool,
 }
 
 impl Timelines {
@@ -195,7 +197,24 @@ impl Timelines {
         keyed.sort_by_key(|entry| entry.0);
         let per_series = pieces.iter().map(|piece| 16 + piece.values_per_series()).sum::<usize>() + windows.len();
         let parts = parts_for(keyed.len() * per_series / 2);
-        Ok(Self { pieces, windows, order: keyed.into_iter().map(|(_, row, id)| (row, id)).collect(), parts })
+        Ok(Self {
+            pieces,
+            windows,
+            order: keyed.into_iter().map(|(_, row, id)| (row, id)).collect(),
+            parts,
+            ends_only: false,
+        })
+    }
+
+    /// For a kernel that reads only the first and last two times of a window. If the pieces hold just one window,
+    /// the other times are then left out, which saves most of the work on series with timings of their own.
+    pub fn with_ends_only(self) -> Self {
+        let is_inside = |window: &Slice| {
+            self.pieces
+                .iter()
+                .all(|piece| !matches!(piece, Piece::Samples(_, wanted) if wanted.intersection(*window) != *wanted))
+        };
+        Self { ends_only: matches!(&self.windows[..], [only] if is_inside(only)), ..self }
     }
 
     pub fn parts(&self) -> usize {
@@ -212,7 +231,7 @@ impl Timelines {
         for (place, &(row, id)) in self.order[share(self.order.len(), part, self.parts)].iter().enumerate() {
             let is_new = place == 0 || !unpack(&mut timeline, &self.pieces, id);
             if is_new {
-                timeline.layout.rebuild(&self.pieces, id, &self.windows);
+                timeline.layout.rebuild(&self.pieces, id, &self.windows, self.ends_only);
                 unpack(&mut timeline, &self.pieces, id);
             }
             take(row as usize, &timeline, is_new)?;
