@@ -123,6 +123,19 @@ impl Store {
         Store::options(kind).start()
     }
 
+    /// Waits until Prometheus has cut fresh history into blocks.
+    pub fn await_compaction(&self) -> Result<()> {
+        let metric = |name: &str| self.client.metric(&format!("prometheus_tsdb_{name}"), "");
+        crate::eventually(crate::mins(5), || {
+            let before = metric("compactions_total")?;
+            std::thread::sleep(crate::secs(1));
+            let head = metric("head_max_time_seconds")? - metric("head_min_time_seconds")?;
+            let is_busy = metric("compactions_total")? > before || metric("compaction_populating_block")? > 0.0;
+            anyhow::ensure!(head <= 3.0 * 3600.0 && !is_busy, "Prometheus is still compacting");
+            Ok(())
+        })
+    }
+
     pub fn url(&self) -> &str {
         self.client.url()
     }

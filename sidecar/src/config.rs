@@ -114,9 +114,9 @@ impl Config {
             std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;
             layers = layers.merge(Toml::file_exact(file));
         }
-        // Kubernetes sets these for a service that is named `transom`.
-        let variables =
-            Env::prefixed("TRANSOM_").filter(|key| !key.starts_with("service_") && !key.starts_with("port"));
+        // Kubernetes sets the first two for a service named `transom`, and scripts name the program by the last.
+        let variables = Env::prefixed("TRANSOM_")
+            .filter(|key| !key.starts_with("service_") && !key.starts_with("port") && key != "bin");
         layers = layers.merge(variables.map(|key| {
             let key = key.as_str().to_lowercase();
             let nested =

@@ -1,5 +1,7 @@
 //! Aggregations across series. Each row is added to its group's columns as it streams by, a vector of steps at a time.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use multiversion::multiversion;
 
 use super::numeric::{CANCELLED, Moments, Quantiles, Total, check_ranks};
@@ -19,6 +21,11 @@ trait Fold<const N: usize>: Sync {
     fn add(state: [f64; N], value: f64) -> [f64; N];
     fn merge(state: [f64; N], other: [f64; N]) -> [f64; N];
     fn finish(&self, state: [f64; N]) -> Result<f64>;
+
+    /// Whether the store's result may differ from this one in its last digits.
+    fn is_rounded(&self, _state: [f64; N]) -> bool {
+        false
+    }
 }
 
 pub fn aggregate(run: &Run, function: Aggregation, by: &Grouping, input: &Vector) -> Result<Vector> {
@@ -53,16 +60,21 @@ fn fold<const N: usize, F: Fold<N>>(run: &Run, by: &Grouping, input: &Vector, fo
         }
         Ok(())
     })?;
-    let work = groups.count() * steps * N;
+    let (work, is_rounded) = (groups.count() * steps * N, AtomicBool::new(false));
     let frame = Frame::build(run.context, groups.series.clone(), steps, work, |group, out| {
         for (step, out) in out.iter_mut().enumerate() {
             let states = threads.iter().filter_map(|(places, columns, _)| {
                 places[group].map(|place| std::array::from_fn(|column| columns[place + column * steps + step]))
             });
-            *out = states.reduce(F::merge).map_or(Ok(ABSENT), |state| fold.finish(state))?;
+            let Some(state) = states.reduce(F::merge) else { continue };
+            *out = fold.finish(state)?;
+            if !is_rounded.load(Relaxed) && fold.is_rounded(state) {
+                is_rounded.store(true, Relaxed);
+            }
         }
         Ok(())
     })?;
+    run.count_rounding(is_rounded.into_inner());
     Ok(frame.into())
 }
 
@@ -114,6 +126,15 @@ impl Fold<4> for Sum {
             (_, true) => total.mean(count),
             (_, false) => total.value(),
         })
+    }
+
+    fn is_rounded(&self, [_, low, _, count]: [f64; 4]) -> bool {
+        match (self.is_mean, self.store_compensates) {
+            (false, true) => false,
+            (true, false) => count > 1.0,
+            (false, false) => low != 0.0 && count > 2.0,
+            (true, true) => low != 0.0,
+        }
     }
 }
 
@@ -193,6 +214,10 @@ impl Fold<3> for Spread {
             _ if self.is_deviation => Ok(moments.variance().sqrt()),
             _ => Ok(moments.variance()),
         }
+    }
+
+    fn is_rounded(&self, [_, _, squares]: [f64; 3]) -> bool {
+        squares > 0.0
     }
 }
 

@@ -12,6 +12,7 @@ mod numeric;
 mod rank;
 mod rename;
 mod reshape;
+mod rounding;
 mod run;
 mod scan;
 mod sets;

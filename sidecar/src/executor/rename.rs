@@ -29,11 +29,12 @@ impl Run<'_> {
     }
 
     pub fn regroup(&self, vector: &Vector, groups: &Groups, clash: Clash) -> Result<Vector> {
+        // A set that depends on values says nothing of the rows at other steps.
+        if clash == Clash::AtAnySteps && (!groups.is_one_to_one() || vector.series.identity.is_none()) {
+            self.needs_whole_range();
+        }
         if groups.is_one_to_one() {
             return Ok(Vector { series: groups.series.clone(), ..vector.clone() });
-        }
-        if clash == Clash::AtAnySteps {
-            self.needs_whole_range();
         }
         let (frame, members) = (vector.collect(self.context)?, groups.members());
         let merged = Frame::build(self.context, groups.series.clone(), frame.steps, frame.cells(), |group, out| {

@@ -8,7 +8,9 @@ use foldhash::HashMap;
 use super::notes::{Note, Notes};
 use super::vector::{Frame, Scalar, Vector};
 use super::window::Samples;
-use super::{Context, Scans, aggregate, binary, histogram, join, math, rank, rename, reshape, sets, summary, window};
+use super::{
+    Context, Scans, aggregate, binary, histogram, join, math, rank, rename, reshape, rounding, sets, summary, window,
+};
 use crate::model::{Grid, Reason, Result, Slice};
 use crate::plan::{NodeId, Op, Plan, Semantics, Summarize};
 
@@ -42,6 +44,9 @@ pub(super) enum Value {
     Vector(Vector),
 }
 
+/// A node's value, the peak of its load, and whether the store would have rounded it otherwise.
+type Evaluated = (Value, usize, bool);
+
 pub(super) struct Run<'a> {
     pub context: &'a Context,
     pub semantics: &'a Semantics,
@@ -49,17 +54,30 @@ pub(super) struct Run<'a> {
     plan: &'a Plan,
     scans: &'a Scans,
     consumers: Vec<usize>,
-    shared: RefCell<HashMap<(NodeId, Grid), (Value, usize)>>,
+    shared: RefCell<HashMap<(NodeId, Grid), Evaluated>>,
     splits: Cell<bool>,
     fixed_load: Cell<usize>,
+    /// How many aggregations so far the store would have rounded otherwise.
+    roundings: Cell<usize>,
 }
 
 /// Runs a plan that has been bound.
 pub fn run(context: &Context, plan: &Plan, scans: &Scans, grid: Grid, semantics: &Semantics) -> Result<Outcome> {
     let mut consumers = vec![0; plan.nodes().len()];
     plan.nodes().flat_map(|(_, node)| &node.inputs).for_each(|input| consumers[input.index()] += 1);
-    let (notes, shared, fixed_load) = Default::default();
-    let run = Run { context, semantics, notes, plan, scans, consumers, shared, splits: Cell::new(true), fixed_load };
+    let (notes, shared, fixed_load, roundings) = Default::default();
+    let run = Run {
+        context,
+        semantics,
+        notes,
+        plan,
+        scans,
+        consumers,
+        shared,
+        splits: Cell::new(true),
+        fixed_load,
+        roundings,
+    };
     let (value, per_step) = run.evaluate(plan.root(), grid)?;
     let output = match value {
         Value::Scalar(scalar) => Output::Scalar(scalar),
@@ -86,6 +104,10 @@ impl Run<'_> {
         self.splits.set(false);
     }
 
+    pub fn count_rounding(&self, is_rounded: bool) {
+        self.roundings.set(self.roundings.get() + usize::from(is_rounded));
+    }
+
     /// Counts samples that the store holds however many steps there are.
     pub fn add_load(&self, samples: usize) {
         self.fixed_load.set(self.fixed_load.get().saturating_add(samples));
@@ -93,9 +115,12 @@ impl Run<'_> {
 
     /// A node's value, and the most samples per step that the store would hold to compute it.
     fn evaluate(&self, id: NodeId, grid: Grid) -> Result<(Value, usize)> {
-        if let Some(known) = self.shared.borrow().get(&(id, grid)) {
-            return Ok(known.clone());
+        if let Some((value, peak, is_rounded)) = self.shared.borrow().get(&(id, grid)).cloned() {
+            self.count_rounding(is_rounded);
+            return Ok((value, peak));
         }
+        let roundings = self.roundings.get();
+        let is_rounded = || self.roundings.get() > roundings;
         self.context.check()?;
         let _steps = self.context.store.reserve(grid.len.saturating_mul(BYTES_PER_STEP))?;
         let node = &self.plan[id];
@@ -110,16 +135,19 @@ impl Run<'_> {
             held += value.width();
             inputs.push(value);
         }
+        if is_rounded() && rounding::compares_digits(&node.op) {
+            return Err(Reason::Imprecise);
+        }
         let mut value = match samples {
             Some(samples) => Value::Vector(self.read(&node.op, samples, inputs.pop(), grid)?),
-            None => self.apply(id, inputs, grid)?,
+            None => self.apply(id, inputs, grid, is_rounded())?,
         };
         peak = peak.max(held + value.width());
         if self.consumers[id.index()] > 1 {
             if let Value::Vector(vector) = &value {
                 value = Value::Vector(vector.collect(self.context)?.into());
             }
-            self.shared.borrow_mut().insert((id, grid), (value.clone(), peak));
+            self.shared.borrow_mut().insert((id, grid), (value.clone(), peak, is_rounded()));
         }
         Ok((value, peak))
     }
@@ -166,7 +194,7 @@ impl Run<'_> {
         }
     }
 
-    fn apply(&self, id: NodeId, inputs: Vec<Value>, grid: Grid) -> Result<Value> {
+    fn apply(&self, id: NodeId, inputs: Vec<Value>, grid: Grid, is_rounded: bool) -> Result<Value> {
         let (mut vectors, mut scalars) = (Vec::new(), Vec::new());
         let scalar_comes_first = matches!(inputs.first(), Some(Value::Scalar(_)));
         for input in inputs {
@@ -178,6 +206,9 @@ impl Run<'_> {
         let op = &self.plan[id].op;
         if matches!(op, Op::Aggregate { .. } | Op::Rank { .. } | Op::Summary(..)) && !scalars.is_empty() {
             scalars[0] = self.as_parameter(id, &scalars[0]);
+        }
+        if let ([input], true) = (&mut vectors[..], is_rounded) {
+            *input = rounding::away_from_jumps(op, input, scalars.first());
         }
         let scalar = |values: &mut dyn Iterator<Item = f64>| Ok(Value::Scalar(values.collect()));
         let vector = match (op, &vectors[..], &scalars[..]) {

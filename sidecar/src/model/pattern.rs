@@ -3,7 +3,10 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use regex::bytes::Regex;
+use regex::bytes::{Regex, RegexBuilder};
+
+/// The bytes that a compiled expression may take. A larger one is left to the store.
+const LARGEST: usize = 128 << 10;
 
 /// A fully anchored expression.
 #[derive(Clone, Debug)]
@@ -44,7 +47,7 @@ impl Pattern {
             }
             rust.push(next);
         }
-        Regex::new(&(rust + ")$")).ok().map(Self)
+        RegexBuilder::new(&(rust + ")$")).size_limit(LARGEST).dfa_size_limit(LARGEST).build().ok().map(Self)
     }
 
     pub fn matches(&self, text: &[u8]) -> bool {

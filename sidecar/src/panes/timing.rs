@@ -75,15 +75,24 @@ impl Timing {
         }
     }
 
-    /// Like `append_times`, but only the first and the last two are true. The first stands in for those between.
+    /// Like `append_times`, but only the first and the last are true. The first stands in for those between.
     #[inline]
     pub fn append_ends(&self, range: Range<usize>, out: &mut Vec<Time>) {
-        let last_two = range.end.saturating_sub(2).max(range.start)..range.end;
-        if last_two.start > range.start {
-            self.append_times(range.start..range.start + 1, out);
-            out.resize(out.len() + last_two.start - range.start - 1, out[out.len() - 1]);
+        if !range.is_empty() {
+            out.resize(out.len() + range.len() - 1, self.time(range.start));
+            out.push(self.time(range.end - 1));
         }
-        self.append_times(last_two, out);
+    }
+
+    #[inline]
+    fn time(&self, index: usize) -> Time {
+        self.first
+            + match &self.spacing {
+                _ if index == 0 => 0,
+                _ if index + 1 == self.len as usize => i64::from(self.span),
+                Spacing::Even(step) => index as i64 * i64::from(*step),
+                Spacing::Uneven(offsets) => i64::from(offsets[index]),
+            }
     }
 
     pub fn bytes(&self) -> usize {

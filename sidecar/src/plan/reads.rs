@@ -1,15 +1,37 @@
 //! Which samples a plan reads for a grid of steps.
 
-use super::{NodeId, Op, Plan, Semantics, Span};
-use crate::model::{Grid, Selector, Slice};
+use super::{Anchor, NodeId, Op, Plan, Semantics, Span};
+use crate::model::{Grid, Millis, Selector, Slice};
 
-/// A selector, and the stretch of time that covers all its windows.
-#[derive(Clone, Copy, Debug)]
+/// A selector, and the windows through which a plan reads it.
+#[derive(Clone, Debug)]
 pub struct Read<'a> {
     pub selector: &'a Selector,
+    /// Covers all the windows.
     pub reach: Slice,
-    /// How many samples the store visits for each one in `reach`, since it reads every window anew.
-    pub visits: f64,
+    /// For each node that reads it, the first window, and the starts of all its windows.
+    pub windows: Vec<(Slice, Grid)>,
+}
+
+impl Read<'_> {
+    /// The stretches of time that windows touch, in order. Those no more than `gap` apart count as one.
+    pub fn stretches(&self, gap: Millis) -> Vec<Slice> {
+        let mut all = Vec::new();
+        for &(first, starts) in &self.windows {
+            if starts.step <= first.width() + gap {
+                all.push(Slice::new(first.start, starts.last() + first.width()));
+            } else {
+                all.extend(starts.times().map(|start| Slice::new(start, start + first.width())));
+            }
+        }
+        all.sort_by_key(|slice| slice.start);
+        all.dedup_by(|next, kept| {
+            let joins = next.start <= kept.end + gap;
+            *kept = if joins { kept.hull(*next) } else { *kept };
+            joins
+        });
+        all
+    }
 }
 
 impl Op {
@@ -30,10 +52,15 @@ impl Plan {
         self.walk(grid, semantics, &mut |id, grid| {
             let (Some(span), Some(selector)) = (self[id].op.span(), self.selector_under(id)) else { return };
             let reach = span.reach(grid, semantics);
-            let visits = (grid.len as f64 * span.millis(semantics) as f64 / reach.width().max(1) as f64).max(1.0);
+            let first = span.at(grid.start, semantics);
+            let starts =
+                Grid { start: first.start, len: if span.anchor == Anchor::Step { grid.len } else { 1 }, ..grid };
             match reads.iter_mut().find(|read| read.selector == selector) {
-                Some(read) => (read.reach, read.visits) = (read.reach.hull(reach), read.visits.max(visits)),
-                None => reads.push(Read { selector, reach, visits }),
+                Some(read) => {
+                    read.reach = read.reach.hull(reach);
+                    read.windows.push((first, starts));
+                }
+                None => reads.push(Read { selector, reach, windows: vec![(first, starts)] }),
             }
         });
         reads

@@ -10,12 +10,14 @@ use foldhash::HashMap;
 use transom_plugin_api::Sizing;
 
 use super::Setting;
-use crate::model::{Digest, Grid, Grouping, Millis, Selector};
+use crate::model::{Digest, Grid, Grouping, Millis, Selector, Slice};
 use crate::plan::{NodeId, Op, Plan, Semantics, Sketch, Slide, Summarize, WindowFunction};
 
 const STORE_NS_PER_SAMPLE: f64 = 50.0;
 const STORE_NS_PER_SORTED_SAMPLE: f64 = 90.0;
 const STORE_NS_PER_REVISIT: f64 = 3.0;
+/// Between windows the store skips whole chunks, and passes over at most so many samples.
+const SKIPPED_SAMPLES: f64 = 120.0;
 const STORE_NS_PER_SERIES: f64 = 5_000.0;
 const NS_PER_SAMPLE: f64 = 1.0;
 const NS_PER_RANKED_SAMPLE: f64 = 1.5;
@@ -62,9 +64,13 @@ pub struct Cost {
 pub fn store_time(plan: &Plan, grid: Grid, semantics: &Semantics, facts: &dyn Facts) -> Duration {
     let reads = plan.reads(grid, semantics).into_iter().map(|read| {
         let source = facts.source(read.selector);
-        let samples = read.reach.width() as f64 / source.interval as f64;
-        let per_series = samples * (STORE_NS_PER_SAMPLE + (read.visits - 1.0) * STORE_NS_PER_REVISIT);
-        source.selected_series * (STORE_NS_PER_SERIES + per_series)
+        let of_node = |&(first, starts): &(Slice, Grid)| {
+            let [window, step] = [first.width(), starts.step].map(|millis| millis as f64 / source.interval as f64);
+            let (more, skipped) = ((starts.len - 1) as f64, (step - window).clamp(0.0, SKIPPED_SAMPLES));
+            let each_step = window.min(step) * STORE_NS_PER_SAMPLE + (window + skipped) * STORE_NS_PER_REVISIT;
+            STORE_NS_PER_SERIES + window * STORE_NS_PER_SAMPLE + more * each_step
+        };
+        source.selected_series * read.windows.iter().map(of_node).sum::<f64>()
     });
     let mut sorted = 0.0;
     plan.walk(grid, semantics, &mut |id, grid| {

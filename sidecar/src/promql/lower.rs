@@ -174,10 +174,13 @@ impl Lowering<'_> {
                 label::MatchOp::Re(_) => MatchOp::Regex,
                 label::MatchOp::NotRe(_) => MatchOp::NotRegex,
             };
-            Matcher::new(&matcher.name, op, &matcher.value, self.dialect.dot_matches_newline)
+            let is_regex = matches!(op, MatchOp::Regex | MatchOp::NotRegex);
+            let value = if is_regex { self.tokens.pattern(&matcher.value)? } else { matcher.value.clone() };
+            Ok(Matcher::new(&matcher.name, op, &value, self.dialect.dot_matches_newline))
         });
-        let name = selector.name.iter().map(|name| Matcher::equal(METRIC_NAME, name));
-        Ok(self.builder.add(Op::Scan(Selector::new(matchers.chain(name).collect())), []))
+        let name = selector.name.iter().map(|name| Ok(Matcher::equal(METRIC_NAME, name)));
+        let selector = Selector::new(matchers.chain(name).collect::<Result<_>>()?);
+        Ok(self.builder.add(Op::Scan(selector), []))
     }
 
     fn binary(&mut self, binary: &BinaryExpr) -> Result<NodeId> {

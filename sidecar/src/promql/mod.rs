@@ -39,7 +39,11 @@ pub struct Query {
 impl Query {
     pub fn parse(text: &str, dialect: Dialect, plugins: &Registry) -> Result<Self> {
         // The parser is known to panic only on what `Tokens` refuses, but a query must never take the proxy down.
-        let parse = || Ok((tokens::Tokens::of(text)?, parser::parse(text).map_err(|_| Reason::Unparsed)?));
+        let parse = || {
+            let tokens = tokens::Tokens::of(text)?;
+            let expression = parser::parse(&tokens.for_the_parser()).map_err(|_| Reason::Unparsed)?;
+            Ok((tokens, expression))
+        };
         let (tokens, expression) = std::panic::catch_unwind(parse).unwrap_or(Err(Reason::Unparsed))?;
         let (plan, remarks) = lower::lower(&expression, &tokens, dialect, plugins);
         Ok(Self {
@@ -54,8 +58,12 @@ impl Query {
 
     /// What the parser has against a text.
     pub fn complaint(text: &str) -> Option<String> {
-        let is_bounded = || !matches!(tokens::Tokens::of(text), Err(Reason::TooLarge));
-        std::panic::catch_unwind(|| is_bounded().then(|| parser::parse(text).err())?).ok()?
+        let complaint = || match tokens::Tokens::of(text) {
+            Ok(tokens) => parser::parse(&tokens.for_the_parser()).err(),
+            Err(Reason::TooLarge) => None,
+            Err(_) => parser::lexer(text).err(),
+        };
+        std::panic::catch_unwind(complaint).ok()?
     }
 
     /// The operator plugins that the plan calls.

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use lrpar::{Lexeme, Lexer};
 use promql_parser::parser::token::{self, TokenId, TokenType};
+use promql_parser::util::{parse_str_radix, unquote_string};
 use regex::Regex;
 
 use crate::model::{Reason, Result};
@@ -13,6 +14,7 @@ pub const LONGEST_QUERY: usize = 64 * 1024;
 const DEEPEST_NESTING: usize = 128;
 /// Chains of operators nest without parentheses, and take the parser quadratic time.
 const MOST_OPERATORS: usize = 512;
+const MOST_PATTERNS: usize = 256;
 
 /// Escapes that Go reads as raw bytes, and parts of a duration that the parser drops as too large.
 static READ_OTHERWISE: LazyLock<Option<Regex>> =
@@ -21,6 +23,7 @@ static READ_OTHERWISE: LazyLock<Option<Regex>> =
 pub struct Tokens<'a> {
     text: &'a str,
     tokens: Vec<(TokenId, Range<usize>)>,
+    patterns: Vec<Range<usize>>,
 }
 
 impl<'a> Tokens<'a> {
@@ -43,10 +46,9 @@ impl<'a> Tokens<'a> {
                 return Err(Reason::TooLarge);
             }
         }
-        // The parser panics on a duration that is a vast number, as in `m[1e30]`.
+        // The parser panics on a duration that is NaN or a vast number, as in `m[1e30]`.
         let is_vast = |range: &Range<usize>| {
-            promql_parser::util::parse_str_radix(&text[range.clone()])
-                .is_ok_and(|seconds| !(0.0..1e18).contains(&seconds))
+            !parse_str_radix(&text[range.clone()]).is_ok_and(|seconds| (0.0..1e18).contains(&seconds))
         };
         let takes_duration = |before: &[(TokenId, _)]| {
             matches!(
@@ -54,10 +56,37 @@ impl<'a> Tokens<'a> {
                 [.., (token::T_LEFT_BRACKET | token::T_COLON | token::T_OFFSET, _)] | [.., (token::T_OFFSET, _), _]
             )
         };
-        if (0..tokens.len()).any(|place| takes_duration(&tokens[..place]) && is_vast(&tokens[place].1)) {
+        if (0..tokens.len()).any(|place| {
+            tokens[place].0 == token::T_NUMBER && takes_duration(&tokens[..place]) && is_vast(&tokens[place].1)
+        }) {
             return Err(Reason::Unparsed);
         }
-        Ok(Self { text, tokens })
+        let is_pattern = |pair: &&[(TokenId, _)]| {
+            matches!((pair[0].0, pair[1].0), (token::T_EQL_REGEX | token::T_NEQ_REGEX, token::T_STRING))
+        };
+        let patterns: Vec<_> = tokens.windows(2).filter(is_pattern).map(|pair| pair[1].1.clone()).collect();
+        if patterns.len() + text.matches("label_replace").count() > MOST_PATTERNS {
+            return Err(Reason::TooLarge);
+        }
+        Ok(Self { text, tokens, patterns })
+    }
+
+    /// The text with its number in the place of each matcher's regular expression. The parser would compile them, in
+    /// another dialect and with no useful limit on their size.
+    pub fn for_the_parser(&self) -> String {
+        let mut text = self.text.to_owned();
+        self.patterns
+            .iter()
+            .enumerate()
+            .rev()
+            .for_each(|(number, place)| text.replace_range(place.clone(), &format!("\"{number}\"")));
+        text
+    }
+
+    /// The regular expression that the parser knows by this number.
+    pub fn pattern(&self, number: &str) -> Result<String> {
+        let place = number.parse().ok().and_then(|number: usize| self.patterns.get(number)).ok_or(Reason::Unparsed)?;
+        unquote_string(&self.text[place.clone()]).map_err(|_| Reason::Unparsed)
     }
 
     /// Whether the parser's tree may mean something else than the store's.

@@ -13,6 +13,9 @@ use crate::planner::{Choice, Demands};
 
 /// A query that the store answers in less is not worth its panes.
 pub const COSTLY: Duration = Duration::from_millis(20);
+/// The share of the store's time for a query that building its panes again earns from an answer, and from a forward.
+const EARNED: (f64, f64) = (0.25, 0.05);
+const FREE_WARMINGS: u32 = 1;
 const MOST_SHAPES: u64 = 8192;
 /// After a failure a shape is left to the store for the first of these, doubling up to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(600));
@@ -29,10 +32,10 @@ pub struct Standing {
     retires: Option<Instant>,
     failures: u32,
     paused: Option<(Reason, Instant)>,
-    is_warming: bool,
-    /// How many times panes were built for it since they last answered.
-    vain_warmings: u32,
-    warmed: Option<Instant>,
+    warming_since: Option<Instant>,
+    warmings: u32,
+    /// Seconds of the store's time that building panes may still take. Answers earn them.
+    balance: f64,
     choice: Option<(Digest, Instant, Arc<Choice>)>,
     /// How many of the choice's first candidates have turned out unable to answer.
     pub unable: usize,
@@ -51,7 +54,13 @@ impl Standing {
     }
 
     pub fn answered(&mut self) {
-        (self.is_installed, self.failures, self.paused, self.vain_warmings) = (true, 0, None, 0);
+        (self.is_installed, self.failures, self.paused) = (true, 0, None);
+        self.earn(EARNED.0);
+    }
+
+    fn earn(&mut self, share: f64) {
+        let store_time = self.store_time.unwrap_or_default().as_secs_f64();
+        self.balance = (self.balance + share * store_time).min(store_time);
     }
 
     /// Remembers a failure that took work to find.
@@ -64,21 +73,23 @@ impl Standing {
 
     /// Notes the store's time, and installs a plan if the query is costly.
     pub fn forwarded(&mut self, took: Duration) {
-        // One slow reply among quick ones is the store's hiccup, not the query's cost.
-        let took = self.store_time.map_or(took, |before| took.min(before * 2));
+        // One reply unlike the others is a hiccup of the store, or an ask of a time without data.
+        let took = self.store_time.map_or(took, |before| took.clamp(before / 2, before * 2));
         (self.store_time, self.is_installed) = (Some(took), self.is_forced || took >= COSTLY);
+        self.earn(EARNED.1);
     }
 
     /// Whether to build panes now. If so, `stop_warming` must follow.
     pub fn start_warming(&mut self) -> bool {
-        let has_rested = |warmed: Instant| self.vain_warmings < 2 || warmed.elapsed() > pause(self.vain_warmings - 2);
-        let starts = self.is_installed && !self.is_warming && self.warmed.is_none_or(has_rested);
-        self.is_warming |= starts;
+        let starts = self.is_installed && self.warming_since.is_none() && self.balance >= 0.0;
+        self.warming_since = self.warming_since.or(starts.then(Instant::now));
         starts
     }
 
     pub fn stop_warming(&mut self) {
-        (self.is_warming, self.warmed, self.vain_warmings) = (false, Some(Instant::now()), self.vain_warmings + 1);
+        let took = self.warming_since.take().map_or(0.0, |since| since.elapsed().as_secs_f64());
+        self.warmings += 1;
+        self.balance -= if self.warmings > FREE_WARMINGS { took } else { 0.0 };
     }
 
     /// The choice that was made for exactly this `query`.
@@ -149,5 +160,39 @@ impl Plans {
             .filter(|(_, wanted)| wanted.only_by != Some(key))
             .map(|(&panes, wanted)| (panes, wanted.bytes))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_unusual_reply_does_not_change_whether_a_query_is_costly() {
+        for (usual, unusual, expected) in [(200, 2, None), (2, 200, Some(Reason::Cheap))] {
+            let mut standing = Standing::default();
+            [usual, unusual].into_iter().for_each(|millis| standing.forwarded(Duration::from_millis(millis)));
+            assert_eq!(standing.held_back(), expected);
+        }
+    }
+
+    #[test]
+    fn panes_are_built_again_only_once_answers_have_paid_for_the_last_time() {
+        let mut standing = Standing::default();
+        standing.forwarded(Duration::from_secs(1));
+        for _ in 0..=FREE_WARMINGS {
+            assert!(standing.start_warming() && !standing.start_warming());
+            standing.warming_since = standing.warming_since.map(|since| since - Duration::from_secs(2));
+            standing.stop_warming();
+        }
+        let answers = (0..20)
+            .take_while(|_| {
+                !standing.start_warming() && {
+                    standing.answered();
+                    true
+                }
+            })
+            .count();
+        assert_eq!(answers, 8);
     }
 }

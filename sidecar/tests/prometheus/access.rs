@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 use http::StatusCode;
-use transom_harness::{Ask, Mock, Pair, Route, STALENESS, Series, Store, eventually, mins, same_answer, secs};
+use transom_harness::{Ask, Mock, Pair, Route, STALENESS, Series, Store, eventually, judge, mins, same_answer, secs};
 
 use crate::setup::{
     END, REMOTE_READ, busiest, config, fleet_pair, fleet_store, minute, prometheus, recorder, response,
@@ -203,4 +203,28 @@ fn contents(path: &Path) -> Result<String> {
     } else {
         Ok(String::new())
     }
+}
+
+#[test]
+fn a_parameter_that_picks_the_tenant_is_never_answered_from_anothers_data() -> Result<()> {
+    let mut stores = Vec::new();
+    for value in [1.0, 2.0] {
+        let store = prometheus().start()?;
+        store.write(&[Series::new("m").every(minute(0), mins(1), [value; 150])])?;
+        stores.push(store);
+    }
+    let (usual, other) = (stores[0].client.clone(), stores[1].client.clone());
+    let gateway = Mock::start(move |request| {
+        if request.uri().query().is_some_and(|query| query.contains("tenant=b")) { &other } else { &usual }
+            .relay(request)
+    })?;
+    let transom = config().start(gateway.url())?;
+    let instant = Ask::instant("max(m)", END).by_get().wait();
+    let range = Ask::range("max(m)", minute(10), END, mins(1)).by_get().wait();
+    for (ask, route) in [(&instant, Route::Upstream), (&range, Route::Steps), (&range, Route::Steps)] {
+        for (ask, route, store) in [(ask, Route::Panes, &stores[0]), (&ask.param("tenant", "b"), route, &stores[1])] {
+            judge(&store.client, ask, &transom.client.ask(ask)?.by(route)?)?;
+        }
+    }
+    Ok(())
 }

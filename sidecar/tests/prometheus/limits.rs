@@ -167,3 +167,19 @@ fn experimental_functions_and_statistics_are_the_stores() -> Result<()> {
     assert!(reply.text().contains("totalQueryableSamples"));
     Ok(())
 }
+
+#[test]
+fn costly_regular_expressions_take_little_memory() -> Result<()> {
+    let pair = fleet_pair()?;
+    let query = |count| {
+        format!("queue_depth{{{}}}", String::from_iter((0..count).map(|nth| format!(r#"a{nth}!~"\\w{{150}}","#))))
+    };
+    pair.check_cold_and_warm(&Ask::instant(query(200), END), Route::Panes)?;
+    pair.check_forwarded(&Ask::instant(query(300), END).wait(), "too-large")?;
+    for text in ["queue_depth offset NaN", "queue_depth[1e30]"] {
+        pair.check_forwarded(&Ask::instant(text, END), "unparsed")?;
+    }
+    assert!(pair.transom.process.peak_memory()? < 128 << 20);
+    assert!(!pair.transom.process.log().contains("panicked"));
+    Ok(())
+}

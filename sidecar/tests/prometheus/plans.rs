@@ -1,11 +1,18 @@
 //! When plans are installed, shared and retired, and what the admin listener says of them.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 
 use anyhow::{Result, ensure};
-use transom_harness::{Ask, Fleet, Mock, Pair, Route, Store, Time, Transom, eventually, hours, millis, mins, secs};
+use http::Method;
+use transom_harness::{
+    Ask, Fleet, Mock, Pair, Route, Store, Time, Transom, eventually, hours, millis, mins, secs, send,
+};
 
-use crate::setup::{END, busiest, config, fleet_pair, fleet_store, gateway, minute, parameter, prometheus, recorder};
+use crate::setup::{
+    END, REMOTE_READ, busiest, config, fleet_pair, fleet_store, gateway, minute, parameter, prometheus, recorder,
+};
 
 /// A gateway behind which [`busiest`] is a costly query.
 fn costly(store: &Store) -> Result<Mock> {
@@ -152,4 +159,63 @@ fn metrics_count_requests_by_route_and_reason() -> Result<()> {
     }
     assert!(metric("transom_store_reads_total", "")? > 0.0);
     Ok(())
+}
+
+/// A gateway behind which every query that names a metric takes long.
+fn slow(store: &Store) -> Result<Mock> {
+    gateway(store, |request| {
+        let is_query = request.uri().path().starts_with("/api/v1/query");
+        if is_query && parameter(request, "query").is_some_and(|query| query.contains('_')) {
+            sleep(millis(300));
+        }
+    })
+}
+
+#[test]
+fn a_query_whose_client_gives_up_gets_a_plan_too() -> Result<()> {
+    let store = fleet_store(prometheus())?;
+    let gateway = slow(&store)?;
+    let pair = Pair::through(&gateway, store, &config())?;
+    let target = format!("/api/v1/query?query=sum(queue_depth)&time={END}");
+    assert!(send(pair.transom.client.request(Method::GET, &target).timeout(millis(150))).is_err());
+    await_plans(&pair.transom, 1)
+}
+
+#[test]
+fn windows_far_apart_come_from_panes_without_the_time_between() -> Result<()> {
+    let store = fleet_store(prometheus())?;
+    let gateway = slow(&store)?;
+    let pair = Pair::through(&gateway, store, &config())?;
+    let ask = Ask::instant("sum(rate(jobs_total[15m])) or sum(rate(jobs_total[15m] offset 5y))", END);
+    pair.check_forwarded(&ask, "cold")?;
+    eventually(secs(30), || pair.check(&ask, Route::Panes)).map(drop)
+}
+
+#[test]
+fn a_header_that_differs_for_each_request_loads_no_panes() -> Result<()> {
+    let store = fleet_store(prometheus())?;
+    let gateway = costly(&store)?;
+    let pair = Pair::through(&gateway, store, &config())?;
+    for nonce in 0..4 {
+        pair.check_forwarded(&busiest().header("X-Nonce", nonce), "cold")?;
+    }
+    assert_eq!(pair.store.bytes_read()?, 0);
+    eventually(secs(30), || pair.check(&busiest().header("X-Nonce", "the same"), Route::Panes)).map(drop)
+}
+
+#[test]
+fn a_read_that_hangs_does_not_hold_an_ask_up() -> Result<()> {
+    let (store, hangs) = (fleet_store(prometheus())?, Arc::new(AtomicBool::new(false)));
+    let is_hanging = hangs.clone();
+    let gateway = gateway(&store, move |request| {
+        while request.uri().path() == REMOTE_READ && is_hanging.load(Ordering::Relaxed) {
+            sleep(millis(20));
+        }
+    })?;
+    let pair = Pair::through(&gateway, store, &config())?;
+    pair.check(&Ask::instant("sum(queue_depth)", END).wait(), Route::Panes)?;
+    hangs.store(true, Ordering::Relaxed);
+    let outcome = pair.check(&busiest().param("timeout", "1s").wait(), Route::Upstream);
+    hangs.store(false, Ordering::Relaxed);
+    outcome.map(drop)
 }

@@ -174,3 +174,17 @@ fn a_store_without_remote_read_still_gains() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn steps_of_a_store_that_reads_from_another_are_asked_again_within_recheck() -> Result<()> {
+    let behind = fleet_store(prometheus())?;
+    let reading = format!("remote_read: [{{url: '{}{REMOTE_READ}', read_recent: true}}]", behind.url());
+    let front = prometheus().config(&reading).start()?;
+    front.write(&[Series::new("own").at(END, 1.0)])?;
+    let pair = Pair::start(front, &config().prometheus("recheck = '1s'"))?;
+    let ask = Ask::range("count(queue_depth)", minute(30), minute(120), mins(1));
+    pair.check_cold_and_warm(&ask, Route::Steps)?;
+    behind.delete(r#"queue_depth{zone="east"}"#)?;
+    sleep(STALENESS);
+    pair.check(&ask, Route::Steps).map(drop)
+}

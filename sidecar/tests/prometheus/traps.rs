@@ -214,6 +214,8 @@ fn one_sender_an_hour_behind() -> Result<()> {
         sender(r#"m{sender="behind"}"#, 11 * 240),
         sender("other", 12 * 240),
     ])?;
+    // Cutting blocks looks like a backfill, after which all history is rightly read again.
+    store.await_compaction()?;
     let pair = Pair::start(store, &config().prometheus("recheck = '1s'"))?;
     let ask = Ask::range("sum(sum_over_time(m[10m])) + sum(other)", start, now, mins(5));
     pair.check_cold_and_warm(&ask, Route::Panes)?;
@@ -261,4 +263,39 @@ fn a_hundred_thousand_distinct_queries() -> Result<()> {
     let peak = pair.transom.process.peak_memory()?;
     assert!(peak < MEMORY, "the process took {} MiB", peak >> 20);
     pair.check_cold_and_warm(&busiest(), Route::Panes).map(drop)
+}
+
+#[test]
+fn labels_that_clash_only_across_stored_and_new_steps() -> Result<()> {
+    let rising = Series::new(r#"w{i="a"}"#).every(minute(0), mins(1), (0..150).map(f64::from));
+    let pair = pair_with(prometheus(), &[rising, Series::new(r#"w{i="b"}"#).every(minute(0), mins(1), [60.5; 150])])?;
+    let until = |end| Ask::range(r#"label_replace(topk(1, w), "i", "x", "i", ".*")"#, minute(0), minute(end), mins(1));
+    pair.check_cold_and_warm(&until(60), Route::Panes)?;
+    assert!(pair.check(&until(120).wait(), Route::Upstream)?.answer()?.error.is_some());
+    Ok(())
+}
+
+#[test]
+fn the_last_digit_of_a_sum_never_shows() -> Result<()> {
+    let tenths = |id: u32| {
+        Series::new(&format!(r#"g{{id="{id}"}}"#)).every(
+            minute(0),
+            mins(1),
+            (0..150).map(|nth| f64::from((id * 7 + nth) % 11) / 10.0),
+        )
+    };
+    for kind in VERSIONS {
+        let pair = pair_with(Store::options(kind), &Vec::from_iter((0..33).map(tenths)))?;
+        for query in [
+            "changes(sum(g)[30m:1m])",
+            "floor(sum(g) * 10)",
+            r#"count_values("v", avg(g))"#,
+            "avg(g) > bool 0.5",
+            "round(avg(g))",
+        ] {
+            pair.agree(&Ask::range(query, minute(40), END, mins(1)).wait())?;
+        }
+        pair.check_cold_and_warm(&Ask::range("floor(avg(g) * 7) > 0", minute(40), END, mins(1)), Route::Panes)?;
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use transom_harness::{Ask, Fleet, Kind, Live, Reply, Store, Transom, eventually, mins, same_answer, secs};
+use transom_harness::{Ask, Fleet, Kind, Live, Reply, Store, Transom, same_answer, secs};
 
 use crate::{interrupt, site};
 
@@ -28,21 +28,9 @@ impl Rig {
     pub fn start(fleet: Fleet) -> Result<Rig> {
         let (prometheus, victoria) = (site::start_store(Kind::Prometheus3)?, site::start_store(Kind::VictoriaMetrics)?);
         let live = site::populate(fleet, &[&prometheus, &victoria])?;
-        let rig = Rig { live, prometheus, victoria };
-        rig.await_compaction()?;
-        Ok(rig)
-    }
-
-    /// Prometheus cuts fresh history into blocks for a while, which would slow whatever is timed first.
-    fn await_compaction(&self) -> Result<()> {
-        let metric = |name| self.prometheus.client.metric(name, "");
-        eventually(mins(5), || {
-            let head =
-                metric("prometheus_tsdb_head_max_time_seconds")? - metric("prometheus_tsdb_head_min_time_seconds")?;
-            let busy = head > 3.0 * 3600.0 || metric("prometheus_tsdb_compaction_populating_block")? > 0.0;
-            anyhow::ensure!(!busy || interrupt::check().is_err(), "Prometheus is still compacting");
-            Ok(())
-        })
+        // Compaction would slow whatever is timed first.
+        prometheus.await_compaction()?;
+        Ok(Rig { live, prometheus, victoria })
     }
 
     /// Has Transom build its panes and VictoriaMetrics fill its cache.

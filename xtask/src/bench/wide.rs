@@ -21,6 +21,7 @@ pub fn run(options: &Options, config: &Config) -> Result<usize> {
     let mut fleet =
         Fleet::new(options.seed, series, secs(60), end - hours(LONGER * options.hours) - mins(5)).gauges_only();
     fleet.write_with_progress(&[&store], end, |_| crate::interrupt::check())?;
+    store.await_compaction()?;
     let query = format!("topk(10, sum_over_time(queue_depth[{}h]))", LONGER * options.hours);
     let asks: Vec<_> = (0..options.rounds as u64).map(|round| Ask::instant(&query, end - secs(round + 1))).collect();
     let expected = asks.iter().map(|ask| store.client.ask(ask)?.ok()).collect::<Result<Vec<_>>>()?;

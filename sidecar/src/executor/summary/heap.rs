@@ -87,7 +87,7 @@ impl<'a> Heaps<'a> {
             }
             Ok(())
         })?;
-        run.drop_name(&winners.finish(run.context)?, Clash::AtAnySteps)
+        run.drop_name(&winners.finish(run.context)?, Clash::AtOneStep)
     }
 
     pub fn candidates(&self, run: &Run, scan: &dyn Scan, windows: &[Slice], k: &[f64]) -> Result<Vector> {

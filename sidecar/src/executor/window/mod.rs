@@ -116,7 +116,8 @@ fn lay_out(
     run.add_load(pieces.iter().map(Piece::longest_run).sum());
     let selection = scan.selection()?;
     let timelines = Timelines::new(pieces, windows, &selection.ids)?;
-    let reads_all_times = matches!(function, WindowFunction::Deriv | WindowFunction::PredictLinear);
+    let reads_all_times =
+        matches!(function, WindowFunction::Deriv | WindowFunction::PredictLinear | WindowFunction::Irate);
     Ok((selection.series.clone(), if reads_all_times { timelines } else { timelines.with_ends_only() }))
 }
 

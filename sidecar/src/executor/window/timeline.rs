@@ -206,7 +206,7 @@ impl Timelines {
         })
     }
 
-    /// For a kernel that reads only the first and last two times of a window. If the pieces hold just one window,
+    /// For a kernel that reads only the first and last time of a window. If the pieces hold just one window,
     /// the other times are then left out, which saves most of the work on series with timings of their own.
     pub fn with_ends_only(self) -> Self {
         let is_inside = |window: &Slice| {

@@ -66,7 +66,7 @@ pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow
 
 /// Asks the store what the plan would read. No panes are filled.
 async fn look(proxy: Arc<Proxy>, plan: Plan, grid: Grid) -> Result<(Profile, Sources)> {
-    let caller = proxy.prometheus.upstream.caller(&HeaderMap::new(), Identity::CertificateAndCredentials);
+    let caller = proxy.prometheus.upstream.caller(&HeaderMap::new(), "", Identity::CertificateAndCredentials);
     let scope = proxy.scopes.open(&caller).await?;
     let profile = Some(scope.session.profile.clone())
         .filter(|profile| profile.engine == Engine::Known)

@@ -17,10 +17,13 @@ use crate::panes::{Key, Weigh};
 use crate::plan::{Anchor, Plan, Semantics};
 use crate::planner::{Guarantee, store_time};
 use crate::promql::WARNING;
+use crate::proxy::headers::Mode;
 use crate::source::prometheus::{Allowance, FeedScan, Scope, Session, Sources, Stamp};
 
 /// The share of the store's time that an ask may spend on loading, when that time is measured and when estimated.
 const LOADING_SHARE: (f64, f64) = (0.8, 0.5);
+/// A read that takes this much longer than twice what was allowed for it is given up.
+const SLOW_READ: Duration = Duration::from_millis(100);
 /// The newest version whose notes are known word for word.
 const KNOWN_WORDING: (u32, u32) = (3, 5);
 
@@ -86,8 +89,11 @@ impl Proxy {
         let measured = ask.standing.lock().store_time;
         let spared = measured.unwrap_or_else(|| store_time(plan, grid, &semantics, &planning));
         let loading = spared.mul_f64(if measured.is_some() { LOADING_SHARE.0 } else { LOADING_SHARE.1 });
-        let allowance =
-            Allowance { until: (patience == Patience::BeatsTheStore).then(|| ask.arrived + loading), cancelled };
+        let allowance = {
+            let until = (patience == Patience::BeatsTheStore).then(|| ask.arrived + loading);
+            let gives_up = until.map(|until| until + loading + SLOW_READ).into_iter().chain(deadline).min();
+            Allowance { until, gives_up, cancelled }
+        };
         let opened = sources.open(ask.arrived, &allowance)?;
 
         let made_for = Digest::of((&ask.query.text, format!("{:?}", ask.granted), session.id, grid.len.ilog2()));
@@ -113,7 +119,10 @@ impl Proxy {
             }
         }
         if outcome.is_ok() {
-            sources.note_ask(grid.step, spared);
+            // Building panes in the background spares the store nothing.
+            let is_asked = patience != Patience::Builds || ask.mode == Mode::Wait || ask.is_local();
+            let net = if patience == Patience::Builds { spared } else { spared.saturating_sub(ask.arrived.elapsed()) };
+            sources.note_ask(grid.step, if is_asked { net } else { Duration::ZERO });
         }
         context.check().and(outcome)
     }

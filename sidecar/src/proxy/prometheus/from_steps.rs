@@ -87,10 +87,9 @@ impl Proxy {
         if session.profile.engine == Engine::Other && (ask.query.splitting != Splitting::Safe || !is_aligned) {
             return Err(reason);
         }
-        let others: Vec<_> = ask.params.others.iter().filter(|(name, _)| name != "timeout").collect();
         let key = Key::timeless(
             session.id,
-            Digest::of(("steps", &ask.query.text, others, grid.step, grid.start % grid.step)),
+            Digest::of(("steps", &ask.query.text, ask.params.lookback, grid.step, grid.start % grid.step)),
         );
         if let Some(unkept) = store.get::<Unkept>(&key).filter(|unkept| unkept.1.elapsed() < self.prometheus.idle) {
             return Err(unkept.0);
@@ -141,13 +140,17 @@ impl Proxy {
             // VictoriaMetrics evaluates a range of one step as an instant query, which looks back otherwise.
             grid = Grid::through(grid.start - grid.step, grid.start, grid.step);
         }
-        let times =
-            [("start", seconds(grid.start)), ("end", seconds(grid.last())), ("step", format!("{}ms", grid.step))];
-        let others = ask.params.others.iter().map(|(name, value)| (&**name, &**value));
-        let form = [("query", &*ask.query.text)]
-            .into_iter()
-            .chain(times.iter().map(|(name, value)| (*name, &**value)))
-            .chain(others);
+        let millis = |name, millis: Option<i64>| millis.map(|millis| (name, format!("{millis}ms")));
+        let timeout = ask.params.timeout.map(|timeout| timeout.as_millis() as i64);
+        let durations = [
+            millis("step", Some(grid.step)),
+            millis("lookback_delta", ask.params.lookback),
+            millis("timeout", timeout),
+        ];
+        let mut form =
+            vec![("query", ask.query.text.clone()), ("start", seconds(grid.start)), ("end", seconds(grid.last()))];
+        form.extend(durations.into_iter().flatten());
+        let form = form.iter().map(|(name, value)| (*name, &**value));
         let mut reply = session.post_form("/api/v1/query_range", form).send().await.map_err(|_| Reason::StoreError)?;
         let (mut body, mut room) = (BytesMut::new(), self.shared.store.reserve(0)?);
         while let Some(bytes) = reply.chunk().await.map_err(|_| Reason::StoreError)? {

@@ -4,6 +4,7 @@ mod encode;
 mod explain;
 mod from_panes;
 mod from_steps;
+mod learning;
 mod matrix;
 mod params;
 mod planning;
@@ -25,6 +26,7 @@ use moka::sync::Cache;
 
 pub use explain::explain;
 
+use self::learning::Lesson;
 use self::params::Params;
 use self::routing::Ask;
 use self::scopes::Scopes;
@@ -40,7 +42,7 @@ use crate::source::prometheus::{Identity, Prometheus, Upstream};
 const LONGEST_FORM: usize = 4 * LONGEST_QUERY;
 /// The share of the pane store's size that parsed queries may take besides, and their size for each byte of text.
 const PARSED: (u64, usize) = (64, 40);
-const BYTES_PER_PATTERN: usize = 50_000;
+const BYTES_PER_PATTERN: usize = 100_000;
 /// Shorter queries without a regular expression parse in less time than it takes to change threads.
 const PARSED_IN_PLACE: usize = 512;
 
@@ -115,10 +117,12 @@ impl Proxy {
             Ok(form) => form,
             Err(long) => return self.forward(head, Some(long), identity, Reason::TooLarge).await,
         };
-        let caller = upstream.caller(&head.headers, identity);
         let gzip = encode::wants_gzip(&head.headers);
         let ask = match Params::read(&head, &form, is_range) {
-            Ok(params) => Ask::new(self, params, caller, (mode, granted), gzip, arrived).await,
+            Ok(params) => {
+                let caller = upstream.caller(&head.headers, &params.foreign, identity);
+                Ask::new(self, params, caller, (mode, granted), gzip, arrived).await
+            }
             Err(reason) => Err(reason),
         };
         let reason = match &ask {
@@ -128,10 +132,12 @@ impl Proxy {
             },
             Err(reason) => *reason,
         };
-        let sent = Instant::now();
+        let mut lesson = Lesson { proxy: self, ask: ask.ok(), reason, sent: Instant::now(), is_complete: false };
         let (route, response) = self.forward(head, (!form.is_empty()).then(|| form.into()), identity, reason).await;
-        if let (Ok(ask), StatusCode::OK) = (ask, response.status()) {
-            self.learn(ask, reason, sent.elapsed());
+        match response.status() {
+            StatusCode::OK => lesson.is_complete = true,
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => {}
+            _ => lesson.ask = None,
         }
         (route, response)
     }

@@ -16,6 +16,7 @@ const MOST_STEPS: i64 = 11_000;
 const LATEST_SECOND: f64 = 253_402_300_799.0;
 /// The store holds durations as 64-bit nanoseconds.
 const LONGEST_SECONDS: f64 = 9e9;
+const KNOWN: [&str; 8] = ["query", "time", "start", "end", "step", "limit", "lookback_delta", "timeout"];
 /// These ask for more than a result, or for one that is made anew.
 const FOR_THE_STORE: [&str; 4] = ["stats", "trace", "nocache", "analyze"];
 
@@ -34,13 +35,20 @@ pub struct Params {
     pub lookback: Option<Millis>,
     pub timeout: Option<Duration>,
     pub limit: Option<usize>,
-    /// All parameters but the query, its times and the limit, in the order in which the store reads them.
-    pub others: Vec<(String, String)>,
+    /// The parameters of the URL that Prometheus does not know, encoded. A gateway may pick a tenant by them.
+    pub foreign: String,
 }
 
 impl Params {
     pub fn instant(query: &str) -> Self {
-        Self { query: query.into(), when: When::Now, lookback: None, timeout: None, limit: None, others: Vec::new() }
+        Self {
+            query: query.into(),
+            when: When::Now,
+            lookback: None,
+            timeout: None,
+            limit: None,
+            foreign: String::new(),
+        }
     }
 
     pub fn read(head: &Parts, body: &[u8], is_range: bool) -> Result<Self> {
@@ -52,11 +60,13 @@ impl Params {
             return Err(Reason::Unparsed);
         }
         // The first value counts, and the form comes before the URL.
-        let mut pairs = [decode(body)?, decode(head.uri.query().unwrap_or_default().as_bytes())?].concat();
+        let (form, url) = (decode(body)?, decode(head.uri.query().unwrap_or_default().as_bytes())?);
+        let (pairs, is_foreign) =
+            (Vec::from_iter(form.iter().chain(&url)), |pair: &&(String, String)| !KNOWN.contains(&&*pair.0));
         let get = |name: &str| {
             pairs.iter().find(|pair| pair.0 == name).map(|pair| &*pair.1).filter(|value| !value.is_empty())
         };
-        if FOR_THE_STORE.iter().any(|name| get(name).is_some()) {
+        if FOR_THE_STORE.iter().any(|name| get(name).is_some()) || form.iter().any(|pair| is_foreign(&pair)) {
             return Err(Reason::Unsupported);
         }
         let needed = |name| get(name).ok_or(Reason::Unparsed);
@@ -72,15 +82,9 @@ impl Params {
             get("timeout").map(nanoseconds).transpose()?.map(|nanoseconds| Duration::from_nanos(nanoseconds as u64));
         let limit = get("limit").map(str::parse::<u32>).transpose().map_err(|_| Reason::Unparsed)?;
         let (query, limit) = (needed("query")?.into(), limit.filter(|&limit| limit > 0).map(|limit| limit as usize));
-        pairs.retain(|(name, _)| !["query", "time", "start", "end", "step", "limit"].contains(&&**name));
-        Ok(Self {
-            query,
-            when,
-            lookback: lookback.map(|nanoseconds| nanoseconds / 1_000_000),
-            timeout,
-            limit,
-            others: pairs,
-        })
+        let foreign =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(url.iter().filter(is_foreign)).finish();
+        Ok(Self { query, when, lookback: lookback.map(|nanoseconds| nanoseconds / 1_000_000), timeout, limit, foreign })
     }
 }
 

@@ -1,7 +1,7 @@
-//! Decides which route answers a query, and learns from those that are forwarded.
+//! Decides which route answers a query.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use http::StatusCode;
 use parking_lot::Mutex;
@@ -70,13 +70,13 @@ impl Ask {
     }
 
     /// The store does not know operator plugins, so a query that calls one cannot be forwarded.
-    fn is_local(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         self.query.without_plugins.is_some()
     }
 }
 
 /// Whether stored steps may serve where panes cannot.
-fn leaves_steps(reason: Reason) -> bool {
+pub fn leaves_steps(reason: Reason) -> bool {
     matches!(reason, Reason::Unsupported | Reason::OtherSemantics | Reason::NoRemoteRead | Reason::NativeHistogram)
 }
 
@@ -121,6 +121,10 @@ impl Proxy {
 
     pub(super) async fn try_panes(self: &Arc<Self>, ask: &Arc<Ask>, patience: Patience) -> Result<(Route, Response)> {
         ask.query.plan.as_ref().map_err(|reason| *reason)?;
+        if !ask.params.foreign.is_empty() {
+            // Whatever acts on them for a query may not for a remote read.
+            return Err(Reason::Unsupported);
+        }
         let scope = self.scope(&ask.caller, patience == Patience::Builds).await?;
         let (session, query) = (&scope.session, self.parse(&ask.params.query, dialect(Some(&scope))).await?);
         if session.profile.engine != Engine::Known {
@@ -171,29 +175,5 @@ impl Proxy {
             reason.name()
         );
         encode::error(status, kind, &text)
-    }
-
-    /// Takes note of the store's time for a query, and builds its panes in the background if it is costly.
-    pub(super) fn learn(self: &Arc<Self>, ask: Arc<Ask>, reason: Reason, took: Duration) {
-        let could_gain = ask.query.plan.is_ok() || ask.is_range();
-        let mut standing = ask.standing.lock();
-        if !could_gain {
-            return;
-        }
-        standing.forwarded(took);
-        let lacks_scope = || self.scopes.get(&ask.caller).is_none();
-        if (matches!(reason, Reason::Cold | Reason::Cheap) || leaves_steps(reason) && lacks_scope())
-            && standing.start_warming()
-        {
-            let (proxy, ask) = (self.clone(), Arc::new(Ask { arrived: Instant::now(), gzip: false, ..(*ask).clone() }));
-            tokio::spawn(async move {
-                let warmed =
-                    async { proxy.scope(&ask.caller, true).await.and(proxy.try_panes(&ask, Patience::Builds).await) };
-                if let Err(reason) = warmed.await {
-                    tracing::debug!(reason = reason.name(), "panes were not built for a costly query");
-                }
-                ask.standing.lock().stop_warming();
-            });
-        }
     }
 }

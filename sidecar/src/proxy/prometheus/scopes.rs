@@ -17,6 +17,8 @@ const MOST_SCOPES: u64 = 1024;
 pub struct Scopes {
     prometheus: Arc<Prometheus>,
     scopes: Cache<[u8; 32], Arc<OnceCell<Arc<Scope>>>, foldhash::fast::RandomState>,
+    /// The callers that have sent a costly query.
+    seen: Cache<[u8; 32], (), foldhash::fast::RandomState>,
     /// The sources that were alive at the last tidying.
     alive: Mutex<HashSet<SourceId>>,
 }
@@ -25,7 +27,8 @@ impl Scopes {
     pub fn new(prometheus: Arc<Prometheus>) -> Self {
         let scopes = Cache::builder().max_capacity(MOST_SCOPES).eviction_policy(EvictionPolicy::lru());
         let scopes = scopes.time_to_idle(prometheus.idle).build_with_hasher(Default::default());
-        Self { prometheus, scopes, alive: Mutex::default() }
+        let seen = Cache::builder().max_capacity(MOST_SCOPES).eviction_policy(EvictionPolicy::lru());
+        Self { prometheus, scopes, seen: seen.build_with_hasher(Default::default()), alive: Mutex::default() }
     }
 
     pub fn get(&self, caller: &Caller) -> Option<Arc<Scope>> {
@@ -41,6 +44,13 @@ impl Scopes {
         let cell = self.scopes.get_with(caller.scope, Arc::default);
         let open = || async { Ok(Arc::new(Scope::new(Session::open(self.prometheus.clone(), caller.clone()).await?))) };
         cell.get_or_try_init(open).await.cloned().inspect_err(|_| self.close(caller))
+    }
+
+    /// Whether a caller is likely to ask again. One with a header that differs for each request never does.
+    pub fn is_lasting(&self, caller: &Caller) -> bool {
+        caller.headers.is_empty() && caller.parameters.is_empty()
+            || self.get(caller).is_some()
+            || !self.seen.entry(caller.scope).or_default().is_fresh()
     }
 
     pub fn close(&self, caller: &Caller) {

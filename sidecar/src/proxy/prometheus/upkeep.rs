@@ -92,7 +92,7 @@ impl Proxy {
     }
 
     async fn ask_as_self(self: &Arc<Self>, text: &str) -> Result<()> {
-        let caller = self.prometheus.upstream.caller(&HeaderMap::new(), Identity::CertificateAndCredentials);
+        let caller = self.prometheus.upstream.caller(&HeaderMap::new(), "", Identity::CertificateAndCredentials);
         let wishes = (Mode::Wait, Granted::AsConfigured);
         self.answer(&Ask::new(self, Params::instant(text), caller, wishes, false, Instant::now()).await?)
             .await

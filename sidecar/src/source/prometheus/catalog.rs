@@ -32,6 +32,8 @@ pub struct Scope {
 struct Source {
     selector: Selector,
     reach: Slice,
+    /// The parts of the reach that are read.
+    stretches: Vec<Slice>,
     feed: Arc<Feed>,
     filter: Filter,
 }
@@ -55,40 +57,44 @@ impl Scope {
         let mut reads = reads.to_vec();
         reads.sort_by_key(|read| read.selector.matchers().len());
         let mut sources: Vec<Source> = Vec::new();
-        for Read { selector, reach, .. } in reads {
+        for read in &reads {
+            let Read { selector, reach, .. } = *read;
             let planned = |feed: &Arc<Feed>| {
                 let filled = sources.iter().filter(|source| Arc::ptr_eq(&source.feed, feed));
                 filled.map(|source| source.reach.intersection(reach).width()).max().unwrap_or_default()
             };
-            let feed = match self.existing(selector, reach, &planned)? {
+            let feed = match self.existing(read, &planned)? {
                 Some(feed) => feed,
                 None if may_create => {
                     let _creating = self.creating.lock();
-                    self.existing(selector, reach, &planned)?.map_or_else(|| self.create(selector, reach), Ok)?
+                    self.existing(read, &planned)?.map_or_else(|| self.create(read), Ok)?
                 }
                 None => return Err(Reason::Cold),
             };
             let filter = selector.within(&feed.loader.selector).ok_or(Reason::Internal)?;
-            sources.push(Source { selector: selector.clone(), reach, feed, filter });
+            sources.push(Source {
+                selector: selector.clone(),
+                reach,
+                stretches: read.stretches(feed.width),
+                feed,
+                filter,
+            });
         }
         Ok(Sources(sources))
     }
 
-    /// `planned` tells how much of `reach` a feed is about to fill anyway.
-    fn existing(
-        &self,
-        selector: &Selector,
-        reach: Slice,
-        planned: &dyn Fn(&Arc<Feed>) -> Millis,
-    ) -> Result<Option<Arc<Feed>>> {
+    /// `planned` tells how much of the read a feed is about to fill anyway.
+    fn existing(&self, read: &Read, planned: &dyn Fn(&Arc<Feed>) -> Millis) -> Result<Option<Arc<Feed>>> {
+        let selector = read.selector;
         let serving = |(feed, _): &(Arc<Feed>, _)| Some((feed.clone(), selector.within(&feed.loader.selector)?));
         let candidates: Vec<_> = self.feeds.lock().iter().filter_map(serving).collect();
         let mut priced = Vec::new();
         for (feed, filter) in candidates {
             let (density, selected) = (feed.loader.density(), feed.selection(&filter, Digest::of(&filter))?.ids.len());
-            let filling = density.read_time(feed.unread(reach) - planned(&feed));
+            let stretches = read.stretches(feed.width);
+            let filling = density.read_time(feed.unread(&stretches) - planned(&feed));
             let own = Density { series: density.series.min(selected as f64), ..density }
-                .read_time(reach.width().max(feed.width));
+                .read_time(stretches.iter().map(|stretch| stretch.width().max(feed.width)).sum());
             if filling <= own * WORTH_SHARING || feed.loader.selector == *selector {
                 priced.push((filling, feed.loader.selector.matchers().len(), feed));
             }
@@ -97,7 +103,8 @@ impl Scope {
     }
 
     /// Leaves out the matchers that exclude a little, and those in which selectors of this metric have differed.
-    fn create(&self, selector: &Selector, reach: Slice) -> Result<Arc<Feed>> {
+    fn create(&self, read: &Read) -> Result<Arc<Feed>> {
+        let Read { selector, reach, .. } = *read;
         let known: Vec<_> = self.feeds.lock().iter().map(|(feed, _)| feed.loader.selector.clone()).collect();
         let siblings = || known.iter().filter(|other| other.metric() == selector.metric());
         let narrows = |matcher: &Matcher| matches!(matcher.op, MatchOp::Equal | MatchOp::Regex);
@@ -130,12 +137,13 @@ impl Scope {
 }
 
 impl Feed {
-    /// How much of `reach` has never been read.
-    fn unread(&self, reach: Slice) -> Millis {
+    /// How much of these stretches has never been read.
+    fn unread(&self, stretches: &[Slice]) -> Millis {
         let (open_from, state) = (self.open_from(), self.state.lock());
-        let lacks_head = reach.end > open_from && state.head.is_none();
-        state.tiles.unread(reach.intersection(Slice::new(Time::MIN, open_from)))
-            + if lacks_head { self.width / 2 } else { 0 }
+        let lacks_head = stretches.last().is_some_and(|last| last.end > open_from) && state.head.is_none();
+        let sealed =
+            stretches.iter().map(|stretch| state.tiles.unread(stretch.intersection(Slice::new(Time::MIN, open_from))));
+        sealed.sum::<Millis>() + if lacks_head { self.width / 2 } else { 0 }
     }
 }
 
@@ -159,10 +167,10 @@ impl Sources {
 
     /// Makes every source as fresh as a request at `at` needs.
     pub fn open(&self, at: Instant, allowance: &Allowance) -> Result<Vec<(Selector, Arc<FeedScan>)>> {
-        let unread = |source: &Source| source.feed.loader.density().read_time(source.feed.unread(source.reach));
+        let unread = |source: &Source| source.feed.loader.density().read_time(source.feed.unread(&source.stretches));
         // Failing before anything is loaded keeps a cold ask as quick as the store.
         allowance.afford(self.0.iter().map(unread).max().unwrap_or_default())?;
-        let open = |Source { selector, reach, feed, filter }: &Source| {
+        let open = |Source { selector, reach, feed, filter, .. }: &Source| {
             Ok((
                 selector.clone(),
                 Arc::new(FeedScan::open(feed.clone(), filter.clone(), *reach, at, allowance.clone())?),

@@ -124,7 +124,7 @@ impl Feed {
         for run in tiles.chunk_by(|one, next| one.end == next.start).flat_map(|run| run.chunks(at_once)) {
             allowance.check()?;
             let began = Instant::now();
-            for pane in self.loader.load(run, only.map(|only| only.0))? {
+            for pane in self.loader.load(run, only.map(|only| only.0), allowance.gives_up)? {
                 if only.is_none() {
                     self.state.lock().tiles.read(pane.slice, pane.checksum, began);
                 }

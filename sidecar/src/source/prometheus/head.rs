@@ -55,7 +55,8 @@ impl Feed {
         allowance.afford(self.loader.density().read_time(session.now() - from))?;
         let bounds = [from, old_cut, cut.min(tile.end), cut, session.now().max(cut) + HORIZON];
         let slices: Vec<_> = bounds.windows(2).map(|pair| Slice::new(pair[0], pair[1])).collect();
-        let [again, added, beyond, tail] = self.loader.load(&slices, None)?.try_into().map_err(|_| Reason::Internal)?;
+        let [again, added, beyond, tail] =
+            self.loader.load(&slices, None, allowance.gives_up)?.try_into().map_err(|_| Reason::Internal)?;
         let mut verified = kept.map_or(began, |old| old.verified);
         session.is_due(old_cut, &mut verified, at);
         let before = kept.map_or(&again, |old| &old.panes[0]);

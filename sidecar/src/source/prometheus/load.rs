@@ -72,13 +72,19 @@ impl Loader {
         let density = Mutex::new(Density { series: 0.0, interval: USUAL_INTERVAL, slowness: 1.0 });
         let loader = Self { session, selector, table, density };
         let (mut series, mut spanned, mut gaps) = (0, 0, 0);
-        remote_read::read(&loader.session, &loader.selector, Slice::new(end - PROBED, end), false, &mut |one| {
-            if let [first, .., last] = one.times[..] {
-                (spanned, gaps) = (spanned + last - first, gaps + one.times.len() as i64 - 1);
-            }
-            series += 1;
-            if series > most_series { Err(Reason::OverBudget) } else { loader.intern(one).map(drop) }
-        })?;
+        remote_read::read(
+            &loader.session,
+            &loader.selector,
+            Slice::new(end - PROBED, end),
+            (false, None),
+            &mut |one| {
+                if let [first, .., last] = one.times[..] {
+                    (spanned, gaps) = (spanned + last - first, gaps + one.times.len() as i64 - 1);
+                }
+                series += 1;
+                if series > most_series { Err(Reason::OverBudget) } else { loader.intern(one).map(drop) }
+            },
+        )?;
         let interval = if gaps > 0 {
             (spanned / gaps).max(1)
         } else if series > 0 {
@@ -108,7 +114,12 @@ impl Loader {
     }
 
     /// One pane for each of these adjoining slices, from one read, of all series or of `only` some.
-    pub fn load(&self, slices: &[Slice], only: Option<&[SeriesId]>) -> Result<Vec<Arc<Held<SamplePane>>>> {
+    pub fn load(
+        &self,
+        slices: &[Slice],
+        only: Option<&[SeriesId]>,
+        gives_up: Option<Instant>,
+    ) -> Result<Vec<Arc<Held<SamplePane>>>> {
         let (prometheus, began, density) = (self.session.prometheus(), Instant::now(), self.density());
         let all = slices[0].hull(slices[slices.len() - 1]);
         let filled = all.intersection(Slice::new(Time::MIN, self.session.now())).width();
@@ -116,20 +127,26 @@ impl Loader {
         let selector = only.map_or_else(|| self.selector.clone(), |ids| self.selector_of(ids));
         let mut builders: Vec<_> = slices.iter().map(|&slice| SamplePaneBuilder::new(slice)).collect();
         let (known, mut seen, mut room) = (self.with_labels(<[_]>::len), Vec::new(), prometheus.store.reserve(0)?);
-        remote_read::read(&self.session, &selector, all, is_short && density.series > 0.0, &mut |series| {
-            if series.times.is_empty() && series.foreign.is_empty() {
-                return Ok(());
-            }
-            let id = self.intern(series)?;
-            seen.resize(seen.len().max(id as usize + 1), false);
-            if std::mem::replace(&mut seen[id as usize], true) {
-                return Err(failed("a series comes twice"));
-            }
-            if only.is_none_or(|ids| ids.binary_search(&id).is_ok()) {
-                builders.iter_mut().for_each(|builder| push(builder, id, series));
-            }
-            room.grow_to(builders.iter().map(SamplePaneBuilder::bytes).sum())
-        })?;
+        remote_read::read(
+            &self.session,
+            &selector,
+            all,
+            (is_short && density.series > 0.0, gives_up),
+            &mut |series| {
+                if series.times.is_empty() && series.foreign.is_empty() {
+                    return Ok(());
+                }
+                let id = self.intern(series)?;
+                seen.resize(seen.len().max(id as usize + 1), false);
+                if std::mem::replace(&mut seen[id as usize], true) {
+                    return Err(failed("a series comes twice"));
+                }
+                if only.is_none_or(|ids| ids.binary_search(&id).is_ok()) {
+                    builders.iter_mut().for_each(|builder| push(builder, id, series));
+                }
+                room.grow_to(builders.iter().map(SamplePaneBuilder::bytes).sum())
+            },
+        )?;
         if self.with_labels(<[_]>::len) > known {
             // A changed external label looks just like new series.
             prometheus.runtime.block_on(self.session.confirm_profile())?;

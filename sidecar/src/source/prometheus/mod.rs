@@ -7,6 +7,7 @@ mod feed;
 mod follower;
 mod head;
 mod load;
+mod messages;
 mod profile;
 mod remote_read;
 mod scan;

@@ -28,7 +28,7 @@ pub enum Engine {
     Known,
     /// A Prometheus of another version, or with settings that change its answers.
     Prometheus,
-    /// VictoriaMetrics, Thanos, Mimir, or a store that does not say.
+    /// VictoriaMetrics, Thanos, Mimir, a Prometheus that reads from another store, or a store that does not say.
     Other,
 }
 
@@ -113,6 +113,8 @@ impl Profile {
         let version = (numbers.next()??, numbers.next()??);
         let Config { global, scrape_configs, rule_files, remote_read, storage } =
             serde_norway::from_str(&config.yaml).ok()?;
+        // Such a store answers with samples that its own signals and intervals say nothing of.
+        remote_read.is_empty().then_some(())?;
         let mut settle = millis(&global.scrape_timeout)?;
         for scrape in &scrape_configs {
             // The stale markers of a removed target come a little more than an interval late.
@@ -126,7 +128,6 @@ impl Profile {
         let mut features = flags.get("enable-feature")?.split(',').map(str::trim).filter(|name| !name.is_empty());
         let is_known = (version == (2, 53) || version.0 == 3)
             && features.all(|name| HARMLESS_FEATURES.split(' ').any(|harmless| harmless == name))
-            && remote_read.is_empty()
             && global.external_labels.len() <= MOST_EXTERNAL_LABELS;
         Some(Self {
             engine: if is_known { Engine::Known } else { Engine::Prometheus },

@@ -1,11 +1,14 @@
 //! The remote read protocol: asks for a selector's samples, and hands them on one series at a time.
 
+use std::time::{Duration, Instant};
+
 use bytes::{Buf, Bytes, BytesMut};
 use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use prost::Message;
 
-use super::session::{Session, failed};
+use super::messages::{ChunkedSeries, Frame, Label, ReadMatcher, ReadQuery, ReadRequest, ReadResponse, SampledSeries};
+use super::session::{Session, failed, unreached};
 use super::xor;
 use crate::model::{LabelsBuilder, MatchOp, Reason, Result, Selector, Slice, Time};
 
@@ -16,107 +19,6 @@ const XOR: i32 = 1;
 const LARGEST_FRAME: usize = 64 << 20;
 /// What decoding a reply of plain samples takes, for each byte of it.
 const DECODED_BYTES: usize = 6;
-
-#[derive(Message)]
-struct ReadRequest {
-    #[prost(message, repeated, tag = "1")]
-    queries: Vec<ReadQuery>,
-    #[prost(int32, repeated, tag = "2")]
-    accepted_response_types: Vec<i32>,
-}
-
-#[derive(Message)]
-struct ReadQuery {
-    #[prost(int64, tag = "1")]
-    first: i64,
-    #[prost(int64, tag = "2")]
-    last: i64,
-    #[prost(message, repeated, tag = "3")]
-    matchers: Vec<ReadMatcher>,
-}
-
-#[derive(Clone, Message)]
-struct ReadMatcher {
-    #[prost(int32, tag = "1")]
-    op: i32,
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(string, tag = "3")]
-    value: String,
-}
-
-#[derive(Message)]
-struct Label {
-    #[prost(bytes = "bytes", tag = "1")]
-    name: Bytes,
-    #[prost(bytes = "bytes", tag = "2")]
-    value: Bytes,
-}
-
-#[derive(Message)]
-struct ReadResponse {
-    #[prost(message, repeated, tag = "1")]
-    results: Vec<QueryResult>,
-}
-
-/// Its series are decoded one at a time.
-#[derive(Message)]
-struct QueryResult {
-    #[prost(bytes = "bytes", repeated, tag = "1")]
-    series: Vec<Bytes>,
-}
-
-#[derive(Message)]
-struct SampledSeries {
-    #[prost(message, repeated, tag = "1")]
-    labels: Vec<Label>,
-    #[prost(message, repeated, tag = "2")]
-    samples: Vec<Sample>,
-    #[prost(message, repeated, tag = "4")]
-    histograms: Vec<Histogram>,
-}
-
-#[derive(Message)]
-struct Sample {
-    #[prost(double, tag = "1")]
-    value: f64,
-    #[prost(int64, tag = "2")]
-    time: i64,
-}
-
-#[derive(Message)]
-struct Histogram {
-    #[prost(int64, tag = "15")]
-    time: i64,
-}
-
-#[derive(Message)]
-struct Frame {
-    #[prost(message, repeated, tag = "1")]
-    series: Vec<ChunkedSeries>,
-    #[prost(int64, tag = "2")]
-    query: i64,
-}
-
-#[derive(Message)]
-struct ChunkedSeries {
-    #[prost(message, repeated, tag = "1")]
-    labels: Vec<Label>,
-    #[prost(message, repeated, tag = "2")]
-    chunks: Vec<Chunk>,
-}
-
-#[derive(Message)]
-struct Chunk {
-    #[prost(int64, tag = "1")]
-    first: i64,
-    #[prost(int64, tag = "2")]
-    last: i64,
-    #[prost(int32, tag = "3")]
-    encoding: i32,
-    #[prost(bytes = "bytes", tag = "4")]
-    data: Bytes,
-}
 
 /// All that the store has of one series in the slice that was read.
 #[derive(Default)]
@@ -196,7 +98,7 @@ pub fn read(
     session: &Session,
     selector: &Selector,
     slice: Slice,
-    is_short: bool,
+    (is_short, gives_up): (bool, Option<Instant>),
     take: &mut dyn FnMut(&Series) -> Result<()>,
 ) -> Result<()> {
     let (prometheus, external) = (session.prometheus(), &session.profile.external_labels);
@@ -204,11 +106,11 @@ pub fn read(
     let request = ReadRequest { queries: queries(selector, slice, external), accepted_response_types };
     let body = snap::raw::Encoder::new().compress_vec(&request.encode_to_vec()).map_err(failed)?;
     let post = session.post("/api/v1/read", "application/x-protobuf", body).header(CONTENT_ENCODING, "snappy");
-    let timeout = std::time::Duration::from_millis(session.profile.timeout as u64);
-    let post = post.header("x-prometheus-remote-read-version", "0.1.0").timeout(timeout);
-    let _slot = prometheus.runtime.block_on(prometheus.upstream.read_slots.acquire()).map_err(failed)?;
+    let post = post.header("x-prometheus-remote-read-version", "0.1.0");
+    let deadline = gives_up.unwrap_or_else(|| Instant::now() + Duration::from_millis(session.profile.timeout as u64));
+    let _slot = wait(session, deadline, prometheus.upstream.read_slots.acquire())?.map_err(failed)?;
     prometheus.reads.inc();
-    let mut reply = prometheus.runtime.block_on(async { post.send().await }).map_err(failed)?;
+    let mut reply = wait(session, deadline, async { post.send().await })?.map_err(unreached)?;
     match reply.status() {
         StatusCode::OK => {}
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => return Err(Reason::NoRemoteRead),
@@ -219,7 +121,7 @@ pub fn read(
         reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/x-streamed"));
     let mut assembler = Assembler { external, current: None, next_labels: LabelsBuilder::default(), take };
     let (mut pending, mut room) = (BytesMut::new(), prometheus.store.reserve(0)?);
-    while let Some(bytes) = prometheus.runtime.block_on(reply.chunk()).map_err(failed)? {
+    while let Some(bytes) = wait(session, deadline, reply.chunk())?.map_err(unreached)? {
         room.grow_to(2 * (pending.len() + bytes.len()))?;
         pending.extend_from_slice(&bytes);
         while is_streamed && let Some(frame) = split_frame(&mut pending)? {
@@ -235,6 +137,11 @@ pub fn read(
         return Err(failed("the stream ends in the middle of a frame"));
     }
     assembler.flush()
+}
+
+fn wait<T>(session: &Session, deadline: Instant, future: impl Future<Output = T>) -> Result<T> {
+    let bounded = async { tokio::time::timeout_at(deadline.into(), future).await };
+    session.prometheus().runtime.block_on(bounded).map_err(|_| Reason::Cold)
 }
 
 /// Takes the next frame if all of it has come: a length, a checksum, and a message.

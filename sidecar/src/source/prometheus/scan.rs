@@ -18,7 +18,10 @@ const MOST_TILES: i64 = 100_000;
 /// How long a run may wait for the store. Past that, forwarding is quicker.
 #[derive(Clone, Default)]
 pub struct Allowance {
+    /// No read starts that is not expected to end by then.
     pub until: Option<Instant>,
+    /// A read that is still going then is broken off.
+    pub gives_up: Option<Instant>,
     pub cancelled: CancellationToken,
 }
 

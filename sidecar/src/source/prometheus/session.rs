@@ -60,6 +60,11 @@ pub struct Session {
     is_retired: AtomicBool,
 }
 
+/// The URL is left out of the log, since a caller's parameters may hold a secret.
+pub(super) fn unreached(error: reqwest::Error) -> Reason {
+    failed(error.without_url())
+}
+
 pub(super) fn failed(error: impl std::fmt::Display) -> Reason {
     tracing::debug!(%error, "a request to the store failed");
     Reason::StoreError
@@ -71,12 +76,25 @@ fn local_now() -> Time {
 
 impl Line {
     fn request(&self, method: Method, target: &str) -> RequestBuilder {
-        self.prometheus.upstream.request(method, target, self.caller.headers.clone(), self.caller.identity)
+        let Caller { headers, parameters, identity, .. } = &self.caller;
+        let separator = if parameters.is_empty() {
+            ""
+        } else if target.contains('?') {
+            "&"
+        } else {
+            "?"
+        };
+        self.prometheus.upstream.request(
+            method,
+            &format!("{target}{separator}{parameters}"),
+            headers.clone(),
+            *identity,
+        )
     }
 
     /// A page, or nothing if the store has none or closes it.
     async fn page(&self, target: &str) -> Result<Option<Response>> {
-        let reply = self.request(Method::GET, target).timeout(TIMEOUT).send().await.map_err(failed)?;
+        let reply = self.request(Method::GET, target).timeout(TIMEOUT).send().await.map_err(unreached)?;
         match reply.status() {
             StatusCode::OK => Ok(Some(reply)),
             StatusCode::NOT_IMPLEMENTED => Ok(None),
@@ -87,7 +105,7 @@ impl Line {
 
     async fn status<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let Some(reply) = self.page(&format!("/api/v1/status/{name}")).await? else { return Ok(None) };
-        Ok(serde_json::from_slice(&reply.bytes().await.map_err(failed)?).ok().map(|reply: Reply<T>| reply.data))
+        Ok(serde_json::from_slice(&reply.bytes().await.map_err(unreached)?).ok().map(|reply: Reply<T>| reply.data))
     }
 
     async fn profile(&self) -> Result<Profile> {
@@ -115,7 +133,7 @@ impl Line {
             headers.remove(name);
         }
         // A gateway may answer 200 with a login page.
-        let body = reply.bytes().await.map_err(failed)?;
+        let body = reply.bytes().await.map_err(unreached)?;
         let Reply::<serde_json::Value> { data } = serde_json::from_slice(&body).map_err(|_| Reason::Refused)?;
         if let Ok(Scalar { result: (seconds, _) }) = serde_json::from_value(data) {
             let there = (seconds * 1000.0).round() as Time;
@@ -184,7 +202,7 @@ impl Session {
         let (store, key) = (&self.prometheus().store, Key::timeless(self.id, Digest::of(("parses", text))));
         if store.get::<Parses>(&key).is_none() {
             let reply = self.post_form("/api/v1/format_query", [("query", text)]).timeout(TIMEOUT).send().await;
-            let reply = reply.map_err(failed)?;
+            let reply = reply.map_err(unreached)?;
             match (reply.status(), reply.bytes().await) {
                 (StatusCode::OK, Ok(_)) => store.insert(key, &store.hold(Parses)?),
                 (StatusCode::BAD_REQUEST, _) => return Err(Reason::Unparsed),

@@ -22,12 +22,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const GUARD_KNOWN_FOR: Duration = Duration::from_secs(1);
 
 /// Headers that cannot change what a caller sees. Every other one scopes panes, since a gateway may act on it.
-const HARMLESS: &str = "accept accept-encoding accept-language b3 baggage cache-control connection content-length \
+const HARMLESS: &str = "accept accept-encoding accept-language b3 baggage cache-control cf-ray connection content-length \
+    newrelic request-id sentry-trace sw8 x-cloud-trace-context x-correlation-id x-envoy-expected-rq-timeout-ms \
     content-type dnt expect fromalert host keep-alive pragma priority referer te traceparent tracestate \
     transfer-encoding uber-trace-id user-agent x-amzn-trace-id x-cache-skip x-datasource-uid x-grafana-device-id \
     x-grafana-referer x-grafana-request-id x-plugin-id x-query-group-id x-request-id";
-const HARMLESS_PREFIXES: [&str; 7] =
-    ["sec-ch-", "sec-fetch-", "x-b3-", "x-dashboard-", "x-panel-", "x-rule-", "x-transom-"];
+const HARMLESS_PREFIXES: [&str; 8] =
+    ["sec-ch-", "sec-fetch-", "x-b3-", "x-dashboard-", "x-datadog-", "x-panel-", "x-rule-", "x-transom-"];
 
 /// An `http` or `https` URL. Credentials in it are kept apart, and never printed.
 #[derive(Clone, Debug, Deserialize)]
@@ -77,6 +78,8 @@ pub enum Identity {
 #[derive(Clone)]
 pub struct Caller {
     pub headers: HeaderMap,
+    /// What is added to the query of every URL.
+    pub parameters: String,
     pub identity: Identity,
     /// An HMAC of the rest, under a key that lasts as long as the process.
     pub scope: [u8; 32],
@@ -150,7 +153,7 @@ impl Upstream {
         known.insert((Instant::now(), matches!(status, Ok(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)))).1
     }
 
-    pub fn caller(&self, all_headers: &HeaderMap, identity: Identity) -> Caller {
+    pub fn caller(&self, all_headers: &HeaderMap, parameters: &str, identity: Identity) -> Caller {
         let is_harmless = |name: &str| {
             HARMLESS_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
                 || HARMLESS.split(' ').any(|known| known == name)
@@ -160,6 +163,7 @@ impl Upstream {
         let has_own_identity = self.with_certificate.is_some() || self.url.credentials.is_some();
         let (mut mac, mut headers) = (self.scope_key.clone(), HeaderMap::new());
         mac.update(&[if has_own_identity { identity as u8 } else { 0 }]);
+        [parameters.as_bytes(), b"\n"].iter().for_each(|part| mac.update(part));
         for (name, value) in scoping {
             // Neither a name nor a value can hold a line feed.
             [name.as_str().as_bytes(), b"\n", value.as_bytes(), b"\n"].iter().for_each(|part| mac.update(part));
@@ -167,7 +171,7 @@ impl Upstream {
             value.set_sensitive(true);
             headers.append(name, value);
         }
-        Caller { headers, identity, scope: mac.finalize().into_bytes().into() }
+        Caller { headers, parameters: parameters.into(), identity, scope: mac.finalize().into_bytes().into() }
     }
 
     /// `target` is a path, perhaps with a query.
@@ -203,7 +207,7 @@ mod tests {
             let identity = upstream.identity_for(peer.parse().unwrap(), &HeaderMap::new()).await;
             let request = upstream.request(Method::GET, "/", HeaderMap::new(), identity).build().unwrap();
             assert_eq!(request.headers().get(AUTHORIZATION).map(|value| value.to_str().unwrap()), expected);
-            scopes.push(upstream.caller(&HeaderMap::new(), identity).scope);
+            scopes.push(upstream.caller(&HeaderMap::new(), "", identity).scope);
         }
         assert_ne!(scopes[0], scopes[1]);
     }
