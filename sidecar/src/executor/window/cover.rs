@@ -118,7 +118,10 @@ pub fn summary_panes<S: Summary>(
             unbuilt.push(key);
         }
     }
-    unbuilt.sort_by_key(|key| key.slice.start);
+    // One window may hold a wide tile of which another holds a part.
+unbuilt.sort_by_key(|key| key.slice.start);
+unbuilt.dedup_by_key(|key| key.slice);
+unmerged.sort_by_key(|(_, width)| *width);
     let slices: Vec<_> = unbuilt.iter().map(|key| key.slice).collect();
     scan.afford(&[&slices, also_needed].concat())?;
     let batch = scan.panes_per_load();
@@ -127,8 +130,8 @@ pub fn summary_panes<S: Summary>(
             found.insert(key.slice, context.store.get_or_build(*key, || summary.build(context, scan, samples))?);
         }
     }
-    for (key, width) in unmerged.into_iter().rev() {
-        let parts = key.slice.tiles(width).filter_map(|part| found.remove(&part)).collect();
+    for (key, width) in unmerged {
+        let parts = key.slice.tiles(width).filter_map(|part| found.get(&part).cloned()).collect();
         found.insert(key.slice, context.store.get_or_build(key, || summary.merge(context, scan, key.slice, parts))?);
     }
     Ok(tiles.iter().map(|tile| found[tile].clone()).collect())
