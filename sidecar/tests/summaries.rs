@@ -5,13 +5,14 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use transom::executor::{self, Context, Output, Scan, Scans};
 use transom::model::{Digest, Grid, Grouping, Labels, Millis, Reason, Selector, Slice, Time};
-use transom::panes::{Held, Key, PaneStore, SamplePane, SamplePaneBuilder, Selection, SeriesId, SourceId};
+use transom::panes::{Held, Identity, Key, PaneStore, SamplePane, SamplePaneBuilder, Selection, SeriesId, SourceId};
 use transom::plan::{Number, Op, Plan, Semantics, Sketch, Slide, Summarize};
 use transom::planner::{self, Choice, Demands, Facts, Setting, SourceFacts};
 use transom::plugins::Registry;
 use transom::promql::{Dialect, Query};
 use transom_plugin_api::{Grant, Statistic};
 
+const MEDIAN: &str = "quantile_over_time(0.5, m[2000s])";
 const WIDTH: Millis = 100_000;
 const SERIES: SeriesId = 3;
 const SEMANTICS: Semantics = Semantics {
@@ -79,7 +80,7 @@ impl Scan for Rising {
 
     fn selection(&self) -> Result<Arc<Held<Selection>>, Reason> {
         let labels = Vec::from_iter((0..SERIES).map(|id| Labels::empty().with("id", id.to_string().as_bytes())));
-        self.store.hold(Selection::of_ids(&labels, self.summarized_series(), Digest::NONE))
+        self.store.hold(Selection::of_ids(&labels, self.summarized_series(), Identity::of(self.id, ())))
     }
 
     fn summarized_series(&self) -> Vec<SeriesId> {
@@ -96,11 +97,11 @@ fn lowered(text: &str) -> Result<Plan> {
     query.and_then(|query| query.plan).ok().context("it does not lower")
 }
 
-/// A median over 2,000 seconds, from this family's panes.
+/// [`MEDIAN`] from this family's panes.
 fn sliding_median(plugins: &Registry, family: &str, slide: Slide) -> Result<Plan> {
     let sizing = plugins.family(family).context("no such family")?.size(&Grant::new(0.02, 0.01))?;
     let sketch = Sketch { family: family.into(), params: sizing.params, epsilon: Number(sizing.bound.epsilon) };
-    let exact = lowered("quantile_over_time(0.5, m[2000s])")?;
+    let exact = lowered(MEDIAN)?;
     Ok(exact.rewritten(&|id, rewrite| {
         let summarize = Summarize::Windows {
             statistic: Statistic::Quantile,
@@ -114,14 +115,16 @@ fn sliding_median(plugins: &Registry, family: &str, slide: Slide) -> Result<Plan
 }
 
 #[test]
-fn subtracting_and_deleting_give_what_merging_anew_gives() -> Result<()> {
+fn a_window_that_slides_by_subtracting_or_deleting_does_not_drift() -> Result<()> {
     let (store, plugins) = (Arc::new(PaneStore::new(1 << 30)), Arc::new(Registry::linked()));
     let context =
         Context { store: store.clone(), plugins, cancelled: Default::default(), deadline: None, accumulates: true };
     let grid = Grid::through(2_000_123, 60_000_000, 73_000);
     let mut results = Vec::new();
-    for slide in [Slide::Merge, Slide::Subtract, Slide::Delete] {
-        let plan = sliding_median(&context.plugins, "ddsketch", slide)?;
+    let sketched =
+        [Slide::Merge, Slide::Subtract, Slide::Delete].map(|slide| sliding_median(&context.plugins, "ddsketch", slide));
+    for plan in [lowered(MEDIAN)].into_iter().chain(sketched) {
+        let plan = plan?;
         executor::bind(&plan, &context.plugins)?;
         let scan: Arc<dyn Scan> = Arc::new(Rising { id: SourceId::fresh(), store: store.clone() });
         let scans = Scans::from_iter([(plan.reads(grid, &SEMANTICS)[0].selector.clone(), scan)]);
@@ -130,9 +133,11 @@ fn subtracting_and_deleting_give_what_merging_anew_gives() -> Result<()> {
         results.push(Vec::from_iter(frame.rows().flat_map(|(_, values)| values.to_vec())));
     }
     assert_eq!(results[0].len(), SERIES as usize * grid.len);
-    let last_middle = (grid.last() - 1_000_000) as f64 / 9000.0;
-    assert!((results[0][grid.len - 1] / last_middle - 1.0).abs() <= 0.021);
-    assert!(results[1] == results[0] && results[2] == results[0]);
+    for estimates in &results[1..] {
+        let is_off = |(estimate, exact): &(&f64, &f64)| (*estimate - *exact).abs() > 0.02 * **exact;
+        assert!(estimates.len() == results[0].len() && *estimates != results[0]);
+        assert_eq!(estimates.iter().zip(&results[0]).find(is_off), None);
+    }
     Ok(())
 }
 

@@ -31,8 +31,8 @@ pub use run::{Load, Outcome, Output, run};
 pub use scan::{Scan, Scans};
 pub use vector::{Frame, is_present};
 
-use crate::model::{Digest, Reason, Result};
-use crate::panes::{Held, Key, PaneStore, SourceId, Weigh};
+use crate::model::{Reason, Result};
+use crate::panes::{Held, Identity, PaneStore, Weigh};
 use crate::plugins::Registry;
 
 /// What one run may use, and when it must stop.
@@ -53,9 +53,9 @@ impl Context {
     }
 
     /// Work on labels, kept for later runs if what it derives from has an identity.
-    fn derived<T: Weigh>(&self, identity: Option<Digest>, build: impl FnOnce() -> Result<T>) -> Result<Arc<Held<T>>> {
+    fn derived<T: Weigh>(&self, identity: Option<Identity>, build: impl FnOnce() -> Result<T>) -> Result<Arc<Held<T>>> {
         match identity {
-            Some(identity) => self.store.get_or_build(Key::timeless(SourceId::DERIVED, identity), build),
+            Some(identity) => self.store.derived(identity, build),
             None => self.store.hold(build()?),
         }
     }

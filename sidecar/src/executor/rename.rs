@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Context;
 use super::run::Run;
 use super::vector::{Frame, Vector, is_present};
-use crate::model::{Digest, Grouping, Labels, Reason, Result};
-use crate::panes::{Groups, Held, SeriesSet};
+use crate::model::{Grouping, Labels, Reason, Result};
+use crate::panes::{Groups, Held, Identity, SeriesSet};
 use crate::plan::Relabel;
 
 /// When two rows with the same labels are an error.
@@ -53,8 +53,8 @@ impl Run<'_> {
 
 impl SeriesSet {
     /// The identity of what `how` makes of this set.
-    pub(super) fn derived(&self, how: impl std::hash::Hash) -> Option<Digest> {
-        self.identity.map(|identity| Digest::of((identity, how)))
+    pub(super) fn derived(&self, how: impl std::hash::Hash) -> Option<Identity> {
+        self.identity.map(|identity| identity.derived(how))
     }
 }
 

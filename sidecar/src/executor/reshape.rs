@@ -6,13 +6,14 @@ use super::aggregate::aggregate;
 use super::run::Run;
 use super::sets::presence;
 use super::vector::{ABSENT, Cells, Frame, Scalar, Vector, is_present};
-use crate::model::{Digest, Grouping, Labels, Result, plain_float};
-use crate::panes::SeriesSet;
+use crate::model::{Grouping, Labels, Result, plain_float};
+use crate::panes::{Identity, SeriesSet};
 use crate::plan::Aggregation;
 
 /// A vector of one row.
 pub fn lone_row(run: &Run, labels: &Labels, steps: usize, value: impl Fn(usize) -> f64 + Sync) -> Result<Vector> {
-    let series = Arc::new(SeriesSet { identity: Some(Digest::of(("lone", labels))), labels: vec![labels.clone()] });
+    let series =
+        Arc::new(SeriesSet { identity: Some(Identity::of(("lone", labels), ())), labels: vec![labels.clone()] });
     let frame = Frame::build(run.context, series, steps, 0, |_, out| {
         out.iter_mut().enumerate().for_each(|(step, out)| *out = value(step));
         Ok(())

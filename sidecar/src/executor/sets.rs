@@ -6,8 +6,8 @@ use super::rename::Clash;
 use super::run::Run;
 use super::vector::{ABSENT, Frame, Rows, Sink, Vector, is_present};
 use super::{Scan, aggregate};
-use crate::model::{Digest, Grouping, LabelsBuilder, Result};
-use crate::panes::{Groups, Held, SeriesSet, SeriesTable, Weigh};
+use crate::model::{Grouping, LabelsBuilder, Result};
+use crate::panes::{Groups, Held, Identity, SeriesSet, SeriesTable, Weigh};
 use crate::plan::{Aggregation, SetOp};
 
 /// For each row of one set, the row of another that has its signature.
@@ -20,8 +20,8 @@ impl Weigh for Matches {
 }
 
 /// The identity of what `how` makes of two sets.
-pub fn derived_from_both(one: &SeriesSet, other: &SeriesSet, how: impl std::hash::Hash) -> Option<Digest> {
-    one.derived((other.identity?, how))
+pub fn derived_from_both(one: &SeriesSet, other: &SeriesSet, how: impl std::hash::Hash) -> Option<Identity> {
+    Some(one.identity?.with(other.identity?).derived(how))
 }
 
 impl Run<'_> {

@@ -12,5 +12,5 @@ pub use accumulators::{Accumulated, AccumulatorPane, Extent};
 pub use by_series::BySeries;
 pub use samples::{STALE_MARKER, SamplePane, SamplePaneBuilder};
 pub use series::{Groups, Selection, SeriesId, SeriesSet, SeriesTable};
-pub use store::{Held, Key, PaneStore, SourceId, Weigh};
+pub use store::{Held, Identity, Key, PaneStore, SourceId, Weigh};
 pub use timing::{Timing, TimingId};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 
-use super::Weigh;
-use crate::model::{Digest, Filter, Grouping, Labels, LabelsBuilder};
+use super::{Identity, Weigh};
+use crate::model::{Filter, Grouping, Labels, LabelsBuilder};
 
 /// A series' place in its source's table.
 pub type SeriesId = u32;
@@ -58,7 +58,7 @@ impl SeriesTable {
 #[derive(Debug)]
 pub struct SeriesSet {
     /// Names the content, so that what derives from it can be kept. A set that depends on values has none.
-    pub identity: Option<Digest>,
+    pub identity: Option<Identity>,
     pub labels: Vec<Labels>,
 }
 
@@ -76,12 +76,12 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn new(table: &[Labels], filter: &Filter, identity: Digest) -> Self {
+    pub fn new(table: &[Labels], filter: &Filter, identity: Identity) -> Self {
         let passing = (0..).zip(table).filter(|(_, labels)| filter.matches(labels));
         Self::of_ids(table, passing.map(|(id, _)| id).collect(), identity)
     }
 
-    pub fn of_ids(table: &[Labels], ids: Vec<SeriesId>, identity: Digest) -> Self {
+    pub fn of_ids(table: &[Labels], ids: Vec<SeriesId>, identity: Identity) -> Self {
         let labels = ids.iter().map(|&id| table[id as usize].clone()).collect();
         Self { ids, series: Arc::new(SeriesSet { identity: Some(identity), labels }) }
     }
@@ -102,13 +102,13 @@ pub struct Groups {
 }
 
 impl Groups {
-    pub fn new(new_labels: impl Iterator<Item = Labels>, identity: Option<Digest>) -> Self {
+    pub fn new(new_labels: impl Iterator<Item = Labels>, identity: Option<Identity>) -> Self {
         let mut table = SeriesTable::default();
         let of_row = new_labels.map(|labels| table.intern(labels)).collect();
         Self::from_table(of_row, table, identity)
     }
 
-    pub fn by(rows: &[Labels], grouping: &Grouping, identity: Option<Digest>) -> Self {
+    pub fn by(rows: &[Labels], grouping: &Grouping, identity: Option<Identity>) -> Self {
         let (mut table, mut builder) = (SeriesTable::default(), LabelsBuilder::default());
         let group_of = |labels: &Labels| {
             if !builder.fill(grouping.project(labels)).equals(labels) {
@@ -123,7 +123,7 @@ impl Groups {
         Self::from_table(of_row, table, identity)
     }
 
-    fn from_table(of_row: Vec<u32>, table: SeriesTable, identity: Option<Digest>) -> Self {
+    fn from_table(of_row: Vec<u32>, table: SeriesTable, identity: Option<Identity>) -> Self {
         let bytes = table.bytes + size_of_val(&*of_row);
         Self { of_row, series: Arc::new(SeriesSet { identity, labels: table.labels }), numbers: table.ids, bytes }
     }

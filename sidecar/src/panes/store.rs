@@ -1,6 +1,7 @@
 //! The cache of panes, weighed in bytes. Anything in it can be evicted and built again.
 
 use std::any::Any;
+use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -47,6 +48,28 @@ impl Key {
     }
 }
 
+/// Names something that is made again whenever its source gains series.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    pub lineage: Digest,
+    pub version: Digest,
+}
+
+impl Identity {
+    pub fn of(lineage: impl Hash, version: impl Hash) -> Self {
+        Self { lineage: Digest::of(lineage), version: Digest::of(version) }
+    }
+
+    /// The identity of what `how` makes of this.
+    pub fn derived(self, how: impl Hash) -> Self {
+        Self { lineage: Digest::of((self.lineage, how)), ..self }
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self::of((self.lineage, other.lineage), (self.version, other.version))
+    }
+}
+
 pub trait Weigh: Send + Sync + 'static {
     fn bytes(&self) -> usize;
 }
@@ -69,6 +92,7 @@ impl<T> Deref for Held<T> {
 struct Entry {
     value: Arc<dyn Any + Send + Sync>,
     bytes: u32,
+    version: Digest,
 }
 
 pub struct PaneStore {
@@ -120,8 +144,12 @@ impl PaneStore {
     }
 
     pub fn insert<T: Weigh>(&self, key: Key, value: &Arc<Held<T>>) {
+        self.insert_version(key, Digest::NONE, value);
+    }
+
+    fn insert_version<T: Weigh>(&self, key: Key, version: Digest, value: &Arc<Held<T>>) {
         let Ok(bytes) = u32::try_from(value.bytes() + ENTRY_BYTES) else { return };
-        self.cache.insert(key, Entry { value: value.clone(), bytes });
+        self.cache.insert(key, Entry { value: value.clone(), bytes, version });
         // The cache evicts lazily, which a few large entries would turn into a large overshoot.
         if bytes as usize > self.capacity / 1024 {
             self.tidy();
@@ -134,6 +162,18 @@ impl PaneStore {
         }
         let built = self.hold(build()?)?;
         self.insert(key, &built);
+        Ok(built)
+    }
+
+    /// The value of this identity. A new version takes the place of the old, which nobody will ask for again.
+    pub fn derived<T: Weigh>(&self, identity: Identity, build: impl FnOnce() -> Result<T>) -> Result<Arc<Held<T>>> {
+        let key = Key::timeless(SourceId::DERIVED, identity.lineage);
+        let resident = self.cache.get(&key).filter(|entry| entry.version == identity.version);
+        if let Some(value) = resident.and_then(|entry| entry.value.downcast().ok()) {
+            return Ok(value);
+        }
+        let built = self.hold(build()?)?;
+        self.insert_version(key, identity.version, &built);
         Ok(built)
     }
 

@@ -119,9 +119,9 @@ pub fn summary_panes<S: Summary>(
         }
     }
     // One window may hold a wide tile of which another holds a part.
-unbuilt.sort_by_key(|key| key.slice.start);
-unbuilt.dedup_by_key(|key| key.slice);
-unmerged.sort_by_key(|(_, width)| *width);
+    unbuilt.sort_by_key(|key| key.slice.start);
+    unbuilt.dedup_by_key(|key| key.slice);
+    unmerged.sort_by_key(|(_, width)| *width);
     let slices: Vec<_> = unbuilt.iter().map(|key| key.slice).collect();
     scan.afford(&[&slices, also_needed].concat())?;
     let batch = scan.panes_per_load();

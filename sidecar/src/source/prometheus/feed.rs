@@ -11,7 +11,7 @@ use super::load::Loader;
 use super::scan::Allowance;
 use super::tiles::Tiles;
 use crate::model::{Digest, Filter, Millis, Result, Slice, Time};
-use crate::panes::{Held, Key, PaneStore, SamplePane, Selection, SeriesId, SourceId};
+use crate::panes::{Held, Identity, Key, PaneStore, SamplePane, Selection, SeriesId, SourceId};
 
 /// One read fills at most this share of the pane store, and this many panes.
 const LOAD_SHARE: f64 = 0.125;
@@ -69,8 +69,8 @@ impl Feed {
 
     pub fn selection(&self, filter: &Filter, filter_digest: Digest) -> Result<Arc<Held<Selection>>> {
         self.loader.with_labels(|labels| {
-            let identity = Digest::of((self.id, filter_digest, labels.len()));
-            self.store().get_or_build(Key::timeless(self.id, identity), || Ok(Selection::new(labels, filter, identity)))
+            let identity = Identity::of((self.id, filter_digest), labels.len());
+            self.store().derived(identity, || Ok(Selection::new(labels, filter, identity)))
         })
     }
 

@@ -10,7 +10,7 @@ use super::feed::{Feed, Pane};
 use super::head::{HORIZON, Head};
 use crate::executor::Scan;
 use crate::model::{Digest, Filter, Millis, Reason, Result, Slice, Time};
-use crate::panes::{Held, Key, Selection, SeriesId, SourceId};
+use crate::panes::{Held, Identity, Key, Selection, SeriesId, SourceId};
 
 /// A window of more tiles than this is left to the store.
 const MOST_TILES: i64 = 100_000;
@@ -172,7 +172,7 @@ impl Scan for FeedScan {
 
     fn narrowed(self: Arc<Self>, ids: Vec<SeriesId>) -> Result<Arc<dyn Scan>> {
         let digest = Digest::of((self.feed.id, "only", &ids));
-        let selection = self.feed.loader.with_labels(|labels| Selection::of_ids(labels, ids, digest));
+        let selection = self.feed.loader.with_labels(|labels| Selection::of_ids(labels, ids, Identity::of(digest, ())));
         Ok(Arc::new(Self { only: Some((self.feed.store().hold(selection)?, digest)), ..Arc::unwrap_or_clone(self) }))
     }
 }
