@@ -1,0 +1,56 @@
+//! Any SQL store as a source. The store runs partial aggregations, and a feed keeps them as panes.
+//!
+//! A store implements [`Store`] for one kind of caller. [`Feeds`] does the rest: it tiles windows, shares panes among
+//! rollups, and files each pane under the generation that the store's [`Changes`] give its slice.
+
+mod changes;
+mod feed;
+mod tiling;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use changes::Changes;
+pub use feed::{FeedScan, Feeds};
+pub use tiling::FINEST;
+
+use super::Allowance;
+use crate::executor::Fetch;
+use crate::model::{ColumnType, Nanos, Result, Slice, Table};
+use crate::plan::Rollup;
+use crate::sql::{Dialect, Expr, TableInfo};
+
+/// The terms of one run.
+#[derive(Clone)]
+pub struct Terms {
+    /// The answer must reflect all that the store committed `max_staleness` before this. A follower's is in the future.
+    pub asked: Instant,
+    pub allowance: Allowance,
+}
+
+/// A store as one scope sees it. Calls block, and come from several threads at once.
+pub trait Store: Send + Sync + 'static {
+    fn dialect(&self) -> &dyn Dialect;
+
+    /// The store's clock.
+    fn now(&self) -> Nanos;
+
+    /// A table as it is defined now. Fails for anything whose changes cannot be tracked.
+    fn table(&self, name: &[String], terms: &Terms) -> Result<Arc<TableInfo>>;
+
+    /// See [`Catalog::instant`](crate::sql::Catalog::instant).
+    fn instant(&self, table: &TableInfo, column: &str, bound: &Expr, terms: &Terms) -> Result<Option<Nanos>>;
+
+    /// The types of the keys and of the measures, as the user's own query would have them. Fails for a rollup that does
+    /// not merge exactly.
+    fn describe(&self, rollup: &Rollup, terms: &Terms) -> Result<Vec<ColumnType>>;
+
+    /// What has changed in the rollup's table. Called before every use of its panes, and before any is filled.
+    ///
+    /// From then on, every change within `reach` must be marked. Fails unless the caller may still read the rollup's
+    /// columns, and the table still has the rollup's version.
+    fn changes(&self, rollup: &Rollup, reach: Slice, terms: &Terms) -> Result<Arc<Changes>>;
+
+    /// Runs the rollup. The result is described at [`Fetch`].
+    fn fetch(&self, rollup: &Rollup, fetch: &Fetch, terms: &Terms) -> Result<Table>;
+}
