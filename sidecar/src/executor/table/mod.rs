@@ -1,0 +1,80 @@
+//! The operators on tables.
+
+mod aggregate;
+mod arithmetic;
+mod certified;
+mod exact;
+mod formula;
+mod join;
+mod order;
+mod scan;
+mod sketched;
+mod tiles;
+
+use std::sync::Arc;
+
+pub use scan::{Cover, Fetch, Step, TableScan, Tables};
+
+use self::formula::Evaluator;
+use super::Context;
+use crate::model::{Column, Reason, Result, Table};
+use crate::panes::{Held, Weigh};
+use crate::plan::{Function, Method, Relation, Rollup, Rules};
+
+pub type Rows = Arc<Held<Table>>;
+
+impl Weigh for Table {
+    fn bytes(&self) -> usize {
+        Table::bytes(self)
+    }
+}
+
+pub fn apply(context: &Context, tables: &Tables, relation: &Relation, inputs: &[Rows]) -> Result<Rows> {
+    let (rules, inputs): (_, Vec<&Table>) = (tables.rules, inputs.iter().map(|input| &***input).collect());
+    // No operator but a join needs more room to work in than its inputs take.
+    let cells: usize = inputs.iter().map(|input| input.rows * (input.columns.len() + 2)).sum();
+    let _room = context.store.reserve(cells * size_of::<crate::model::Value>())?;
+    let evaluator = Evaluator { rules, inputs: &inputs };
+    context.store.hold(match relation {
+        Relation::Read { rollup, window, method } => {
+            read(context, rules, &**tables.scans.get(&(rollup.clone(), *window)).ok_or(Reason::Internal)?, rollup, method)?
+        }
+        Relation::Project(formulas) => {
+            let columns = formulas.iter().map(|formula| evaluator.column(formula)).collect::<Result<_>>()?;
+            Table { columns, rows: inputs[0].rows }
+        }
+        Relation::Filter(formula) => inputs[0].take(&evaluator.rows_where(formula)?),
+        Relation::Aggregate { keys, folds } => aggregate::aggregate(context, rules, inputs[0], *keys, folds)?,
+        Relation::Sort(keys) => order::sort(rules, inputs[0], keys)?,
+        Relation::Limit { by, offset, count } => order::limit(inputs[0], by, *offset, count.unwrap_or(usize::MAX)),
+        Relation::Join { kind, on, unites_keys, condition } => {
+            let join = join::Join { rules, kind: *kind, on, unites_keys: *unites_keys, condition: condition.as_ref() };
+            join.of(context, inputs[0], inputs[1])?
+        }
+        Relation::Union => union(rules, &inputs)?,
+    })
+}
+
+fn read(context: &Context, rules: &dyn Rules, scan: &dyn TableScan, rollup: &Rollup, method: &Method) -> Result<Table> {
+    let measures = scan.rollup().serves(rollup).ok_or(Reason::Internal)?;
+    let reader = tiles::Reader { context, rules, scan };
+    let in_feed = |ranking: &crate::plan::Ranking| crate::plan::Ranking { weight: measures[ranking.weight], ..ranking.clone() };
+    match method {
+        Method::Exact => exact::read(reader, &measures),
+        Method::Certified { ranking, capacity } => certified::read(reader, &measures, &in_feed(ranking), *capacity),
+        Method::Heaviest { ranking, sketch } => sketched::heaviest(reader, sketch, &in_feed(ranking)),
+        Method::Sketched { folding, sketch } => sketched::fold(reader, sketch, folding, measures[0]),
+    }
+}
+
+fn union(rules: &dyn Rules, parts: &[&Table]) -> Result<Table> {
+    let column = |place: usize| {
+        let columns = parts.iter().map(|part| part.columns.get(place).ok_or(Reason::StoreVerdict));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let types: Vec<_> = columns.iter().map(|column| column.of).collect();
+        let kind = rules.call_type(Function::Coalesce, &types)?.kind;
+        let values = columns.iter().flat_map(|column| &column.values).map(|value| arithmetic::widen(value, kind));
+        Ok(Column::new(kind.or_null(types.iter().any(|of| of.nullable)), values.collect::<Result<_>>()?))
+    };
+    (0..parts[0].columns.len()).map(column).collect::<Result<_>>().map(Table::new)
+}

@@ -1,0 +1,77 @@
+//! Groups, sorts and limits rows.
+
+use std::cmp::Ordering;
+
+use foldhash::HashMap;
+
+use super::arithmetic::compare;
+use crate::model::{Reason, Result, Table, Value};
+use crate::plan::{Rules, SortKey};
+
+/// One row's values in some columns, as the key of a map.
+#[derive(Clone, Copy)]
+pub struct RowKey<'a>(pub &'a Table, pub &'a [usize], pub usize);
+
+impl RowKey<'_> {
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        self.1.iter().map(|&column| &self.0.columns[column].values[self.2])
+    }
+}
+
+impl PartialEq for RowKey<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.values().eq(other.values())
+    }
+}
+
+impl Eq for RowKey<'_> {}
+
+impl std::hash::Hash for RowKey<'_> {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.values().for_each(|value| value.hash(state));
+    }
+}
+
+/// The ascending rows of each group, in the order of their first rows.
+pub fn groups(table: &Table, by: &[usize]) -> Vec<Vec<usize>> {
+    if by.is_empty() {
+        return vec![(0..table.rows).collect()];
+    }
+    let (mut places, mut groups) = (HashMap::default(), Vec::<Vec<usize>>::new());
+    for row in 0..table.rows {
+        let place = *places.entry(RowKey(table, by, row)).or_insert(groups.len());
+        match groups.get_mut(place) {
+            Some(group) => group.push(row),
+            None => groups.push(vec![row]),
+        }
+    }
+    groups
+}
+
+pub fn sort(rules: &dyn Rules, table: &Table, keys: &[SortKey]) -> Result<Table> {
+    if !keys.iter().all(|key| table.columns[key.column].of.kind.is_ordered()) {
+        return Err(Reason::Unsupported);
+    }
+    let sets_nan_apart = !rules.nan_is_greatest();
+    let apart = |value: &Value| if value.is_null() { 2 } else { u8::from(sets_nan_apart && value.is_nan()) };
+    let by_key = |key: &SortKey, one: usize, other: usize| {
+        let values = &table.columns[key.column].values;
+        let (order, is_reversed) = match (apart(&values[one]), apart(&values[other])) {
+            (0, 0) => (compare(rules, &values[one], &values[other]).unwrap_or(Ordering::Equal), key.descending),
+            (one, other) => (one.cmp(&other), key.nulls_first),
+        };
+        if is_reversed { order.reverse() } else { order }
+    };
+    let mut rows: Vec<_> = (0..table.rows).collect();
+    rows.sort_by(|&one, &other| {
+        keys.iter().map(|key| by_key(key, one, other)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    });
+    Ok(table.take(&rows))
+}
+
+pub fn limit(table: &Table, by: &[usize], offset: usize, count: usize) -> Table {
+    let kept = groups(table, by).into_iter().flat_map(|rows| rows.into_iter().skip(offset).take(count));
+    let mut rows: Vec<_> = kept.collect();
+    rows.sort_unstable();
+    table.take(&rows)
+}

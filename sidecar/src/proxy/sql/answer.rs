@@ -1,0 +1,151 @@
+//! Route `panes` for SQL: lowers a statement, chooses a plan, and runs it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::follower::Paces;
+use super::{Ask, Patience};
+use crate::executor::{self, Context, Rows, TableScan, Tables};
+use crate::model::{Digest, Nanos, Reason, Result, Slice};
+use crate::plan::{Op, Plan, Relation, Rollup};
+use crate::planner::{Choice, Guarantee, TableSetting, choose_for_tables};
+use crate::proxy::Shared;
+use crate::proxy::headers::Granted;
+use crate::source::Allowance;
+use crate::source::interest::Interest;
+use crate::source::sql::{Feeds, Store, Terms};
+use crate::sql::{Catalog, Expr, Lowered, TableInfo, lower};
+
+/// The share of the store's time that an ask may spend on fetching.
+const FETCHING_SHARE: f64 = 0.8;
+/// What is assumed of a query that has never been forwarded.
+const ASSUMED_STORE_TIME: Duration = Duration::from_millis(250);
+const ASSUMED_GROUPS: f64 = 1e6;
+
+/// The store as one kind of caller sees it, with the panes that were filled for that caller.
+pub struct Scope {
+    pub feeds: Arc<Feeds>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) idle: Duration,
+    pub(super) runtime: Handle,
+    pub(super) interest: Interest,
+    pub(super) paces: Paces,
+}
+
+pub struct Answer {
+    pub table: Rows,
+    pub guarantee: Option<Guarantee>,
+}
+
+struct Lookup<'a>(&'a dyn Store, &'a Terms);
+
+impl Catalog for Lookup<'_> {
+    fn table(&self, name: &[String]) -> Result<Arc<TableInfo>> {
+        self.0.table(name, self.1)
+    }
+
+    fn instant(&self, table: &TableInfo, column: &str, bound: &Expr) -> Result<Option<Nanos>> {
+        self.0.instant(table, column, bound, self.1)
+    }
+}
+
+impl Ask {
+    /// `cancelled` stops the run.
+    pub fn terms(&self, patience: Patience, cancelled: CancellationToken) -> Terms {
+        let until = self.arrived + self.spared().mul_f64(FETCHING_SHARE);
+        let allowance = Allowance { until: (patience == Patience::BeatsTheStore).then_some(until), cancelled };
+        Terms { asked: self.arrived, allowance }
+    }
+
+    fn spared(&self) -> Duration {
+        self.standing.lock().store_time.unwrap_or(ASSUMED_STORE_TIME)
+    }
+}
+
+impl Scope {
+    /// Must be called inside the runtime. Feeds that nobody asks for are retired after `idle`, by [`Self::tidy`].
+    pub fn new(shared: Arc<Shared>, store: Arc<dyn Store>, idle: Duration) -> Arc<Self> {
+        let feeds = Feeds::new(store, shared.store.clone(), shared.metrics.store_reads.clone());
+        let (runtime, interest) = (Handle::current(), Interest::new());
+        Arc::new(Self { feeds, shared, idle, runtime, interest, paces: Paces::default() })
+    }
+
+    pub fn tidy(&self) {
+        self.feeds.retire_idle(self.idle);
+    }
+
+    /// Blocks.
+    pub fn lower(&self, ask: &Ask, terms: &Terms) -> Result<Lowered> {
+        let store = &*self.feeds.store;
+        lower(&ask.statement, store.dialect(), &Lookup(store, terms))
+    }
+
+    pub fn choose(&self, ask: &Ask, lowered: &Lowered) -> Choice {
+        let rule = |rollup: &Rollup| self.shared.accuracy.iter().find(|rule| rule.covers(&rollup.table));
+        let grant_for = |rollup: &Rollup| match ask.granted {
+            Granted::Nothing => None,
+            Granted::This(grant) => Some(grant),
+            Granted::AsConfigured => rule(rollup).map(|rule| rule.grant()),
+        };
+        // Heaps and sketches leave most groups out of the dictionary, so only a small count is the whole truth.
+        let counted = |rollup: &Rollup| self.feeds.groups(rollup).filter(|count| (1..1000).contains(count));
+        let groups = |rollup: &Rollup| match rollup.keys.len() {
+            0 => 1.0,
+            _ => counted(rollup).filter(|_| ask.granted == Granted::AsConfigured && rule(rollup).is_none()).map_or(ASSUMED_GROUPS, |count| count as f64),
+        };
+        let setting = TableSetting {
+            plugins: &self.shared.plugins,
+            grant_for: &grant_for,
+            has_leeway: ask.granted != Granted::Nothing,
+            pinned: ask.pinned.as_deref(),
+            groups: &groups,
+            windows: &lowered.windows,
+        };
+        choose_for_tables(&lowered.plan, &setting)
+    }
+
+    /// Blocks. The store must have accepted the statement, by describing it, before the answer is used.
+    pub fn answer(self: &Arc<Self>, ask: &Ask, lowered: &Lowered, terms: &Terms) -> Result<Answer> {
+        let (context, tables) = self.open(&lowered.plan, &lowered.windows, terms)?;
+        let context = Context { deadline: ask.deadline, ..context };
+        let made_for = Digest::of((&lowered.plan, format!("{:?}", ask.granted)));
+        let known = ask.standing.lock().choice(made_for);
+        let choice = known.unwrap_or_else(|| {
+            let choice = Arc::new(self.choose(ask, lowered));
+            choice.candidates.first().inspect(|best| self.shared.plans.want(ask.key, &best.cost.demands));
+            ask.standing.lock().set_choice(made_for, choice.clone());
+            choice
+        });
+        let (unable, mut outcome) = (ask.standing.lock().unable, Err(Reason::PluginFault));
+        let first = unable.min(choice.candidates.len().saturating_sub(1));
+        for (place, candidate) in choice.candidates.iter().enumerate().skip(first) {
+            let table = executor::run_tables(&context, &candidate.plan, &tables);
+            outcome = table.map(|table| Answer { table, guarantee: candidate.guarantee.clone() });
+            match outcome {
+                Err(Reason::NoGuarantee | Reason::OverBudget | Reason::PluginFault) => ask.standing.lock().unable = place + 1,
+                Err(_) => break,
+                Ok(_) => {
+                    self.follow(ask.key, &candidate.plan, &lowered.windows, ask.spared());
+                    break;
+                }
+            }
+        }
+        outcome
+    }
+
+    pub(super) fn open(&self, plan: &Plan, windows: &[Slice], terms: &Terms) -> Result<(Context, Tables<'_>)> {
+        let mut tables = Tables { rules: self.feeds.store.dialect(), scans: Default::default() };
+        for (_, node) in plan.nodes() {
+            if let Op::Table(Relation::Read { rollup, window, .. }) = &node.op {
+                let scan: Arc<dyn TableScan> = Arc::new(self.feeds.scan(rollup, windows[*window], terms)?);
+                tables.scans.insert((rollup.clone(), *window), scan);
+            }
+        }
+        let (store, plugins) = (self.shared.store.clone(), self.shared.plugins.clone());
+        let cancelled = terms.allowance.cancelled.clone();
+        Ok((Context { store, plugins, cancelled, deadline: None, accumulates: true }, tables))
+    }
+}

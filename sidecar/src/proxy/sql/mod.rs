@@ -1,0 +1,106 @@
+//! The way from a SQL statement to a table, for any store. A protocol parses, calls this, and encodes or forwards.
+//!
+//! 1. [`Ask::new`] finds the query's standing, and [`Ask::patience`] says whether panes are worth a try.
+//! 2. [`Scope::answer`] lowers, plans and runs it. The protocol checks the result against the store's description.
+//! 3. After forwarding, [`Ask::should_warm`] says whether to do the same in the background, with [`Patience::Builds`].
+
+mod answer;
+mod follower;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use parking_lot::Mutex;
+
+pub use answer::{Answer, Scope};
+
+use super::Shared;
+use super::headers::{Granted, Mode};
+use super::plans::Standing;
+use crate::config::DeclaredQuery;
+use crate::model::{Digest, Reason, Result};
+use crate::sql::{Dialect, Statement};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Patience {
+    /// Fetches whatever it needs.
+    Builds,
+    /// Fetches only what is quicker than forwarding.
+    BeatsTheStore,
+}
+
+/// A `[[query]]` of the config.
+pub struct Declared {
+    pub statement: Arc<Statement>,
+    pub family: Option<String>,
+}
+
+impl Declared {
+    pub fn all(queries: &[DeclaredQuery], dialect: &dyn Dialect, shared: &Shared) -> anyhow::Result<Vec<Self>> {
+        let declare = |(query, text): (&DeclaredQuery, &String)| {
+            let statement = Statement::parse(text, dialect)
+                .map_err(|reason| anyhow::anyhow!("expected a query that panes can answer. {}", reason.in_words()));
+            let statement = statement.and_then(|statement| query.check_family(&shared.plugins).map(|()| statement));
+            let statement = statement.with_context(|| format!("[[query]] `sql` {text:?}"))?.into();
+            Ok(Self { statement, family: query.family.clone() })
+        };
+        queries.iter().filter_map(|query| Some((query, query.sql.as_ref()?))).map(declare).collect()
+    }
+}
+
+/// One query of one caller.
+#[derive(Clone)]
+pub struct Ask {
+    pub statement: Arc<Statement>,
+    pub granted: Granted,
+    pub arrived: Instant,
+    pub deadline: Option<Instant>,
+    pub standing: Arc<Mutex<Standing>>,
+    mode: Mode,
+    pinned: Option<String>,
+    /// Names the scope, the query's shape and its rough size.
+    key: Digest,
+}
+
+impl Ask {
+    /// `scope` names all that can change what the caller sees. The standing lasts for `idle` without another ask.
+    pub fn new(
+        shared: &Shared,
+        scope: &[u8],
+        statement: Arc<Statement>,
+        (mode, granted): (Mode, Granted),
+        declared: &[Declared],
+        idle: Duration,
+    ) -> Self {
+        let key = Digest::of((scope, statement.shape, statement.size));
+        let declared = declared.iter().find(|declared| declared.statement.shape == statement.shape);
+        let (standing, pinned) = (shared.plans.standing(key, idle), declared.and_then(|found| found.family.clone()));
+        standing.lock().is_forced |= mode == Mode::Wait || declared.is_some();
+        Self { statement, granted, arrived: Instant::now(), deadline: None, standing, mode, pinned, key }
+    }
+
+    /// How to try panes, or why not to.
+    pub fn patience(&self) -> Result<Patience> {
+        match self.mode {
+            Mode::Wait => Ok(Patience::Builds),
+            Mode::Bypass => Err(Reason::Bypass),
+            Mode::Usual => self.standing.lock().held_back().map_or(Ok(Patience::BeatsTheStore), Err),
+        }
+    }
+
+    /// Notes how a try went.
+    pub fn note<T>(&self, outcome: &Result<T>) {
+        match outcome {
+            Ok(_) => self.standing.lock().answered(),
+            Err(reason) => self.standing.lock().failed(*reason),
+        }
+    }
+
+    /// Notes the store's time. If panes should now be built, `standing.stop_warming` must follow.
+    pub fn should_warm(&self, reason: Reason, took: Duration) -> bool {
+        let mut standing = self.standing.lock();
+        standing.forwarded(took);
+        matches!(reason, Reason::Cold | Reason::Cheap) && standing.start_warming()
+    }
+}
