@@ -10,8 +10,10 @@ use figment::Figment;
 use figment::providers::{Env, Format, Serialized, Toml};
 use serde::{Deserialize, Deserializer, de};
 
+use crate::plan::TableRef;
 use crate::planner::{ErrorKind, Grant};
-use crate::source::prometheus::UpstreamUrl;
+use crate::plugins::Registry;
+use crate::source::upstream::UpstreamUrl;
 
 const SECTIONS: [&str; 2] = ["admin", "prometheus"];
 const LEAST_MEMORY: ByteSize = ByteSize::mib(128);
@@ -57,7 +59,8 @@ pub struct Prometheus {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Accuracy {
-    pub metric: String,
+    pub metric: Option<String>,
+    table: Option<String>,
     epsilon: f64,
     delta: f64,
     error: Option<ErrorKind>,
@@ -68,7 +71,8 @@ pub struct Accuracy {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeclaredQuery {
-    pub promql: String,
+    pub promql: Option<String>,
+    pub sql: Option<String>,
     pub family: Option<String>,
 }
 
@@ -100,7 +104,22 @@ impl Default for Config {
     }
 }
 
+impl DeclaredQuery {
+    pub fn check_family(&self, plugins: &Registry) -> anyhow::Result<()> {
+        let Some(family) = self.family.as_deref() else { return Ok(()) };
+        let names: Vec<_> = plugins.families().map(|family| family.name()).collect();
+        let is_skipped = plugins.skipped().iter().any(|skipped| skipped.what.contains(&family.replace('-', "_")));
+        ensure!(names.contains(&family) || is_skipped, "`family` is {family:?}, expected one of {}", names.join(", "));
+        Ok(())
+    }
+}
+
 impl Accuracy {
+    /// A rule names a table alone, or with its database or schema.
+    pub fn covers(&self, table: &TableRef) -> bool {
+        self.table.as_ref().is_some_and(|own| *own == table.name || *own == format!("{}.{}", table.space, table.name))
+    }
+
     pub fn grant(&self) -> Grant {
         Grant { epsilon: self.epsilon, delta: self.delta, error: self.error, non_negative: self.non_negative }
     }
@@ -133,11 +152,18 @@ impl Config {
 
     fn check(&self) -> anyhow::Result<()> {
         for (place, rule) in self.accuracy.iter().enumerate() {
-            let context = || format!("[[accuracy]] for `{}`", rule.metric);
+            let ((Some(subject), None) | (None, Some(subject))) = (&rule.metric, &rule.table) else {
+                bail!("[[accuracy]]: expected either `metric` or `table`");
+            };
+            let context = || format!("[[accuracy]] for `{subject}`");
             rule.grant().checked().map_err(anyhow::Error::msg).with_context(context)?;
-            let is_repeated = self.accuracy[..place].iter().any(|earlier| earlier.metric == rule.metric);
-            ensure!(!is_repeated, "{}: expected one rule for each metric", context());
+            let is_repeated = self.accuracy[..place]
+                .iter()
+                .any(|earlier| (&earlier.metric, &earlier.table) == (&rule.metric, &rule.table));
+            ensure!(!is_repeated, "{}: expected one rule for each metric or table", context());
         }
+        let is_plain = |query: &DeclaredQuery| query.promql.is_some() != query.sql.is_some();
+        ensure!(self.query.iter().all(is_plain), "[[query]]: expected either `promql` or `sql`");
         if let Some(prometheus) = &self.prometheus {
             let is_whole = prometheus.cert_file.is_some() == prometheus.key_file.is_some();
             ensure!(is_whole, "[prometheus]: expected both `cert_file` and `key_file`, or neither");

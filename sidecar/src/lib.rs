@@ -12,6 +12,7 @@ pub mod plugins;
 pub mod promql;
 mod proxy;
 mod source;
+pub mod sql;
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

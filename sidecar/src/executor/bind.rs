@@ -2,7 +2,7 @@
 
 use transom_plugin_api::Statistic;
 
-use crate::plan::{Aggregation, MathFunction, Op, Plan, Summarize, Type, WindowFunction};
+use crate::plan::{Aggregation, Fold, MathFunction, Op, Plan, Relation, Summarize, Type, WindowFunction};
 use crate::plugins::Registry;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,7 +17,7 @@ pub enum BindError {
     Undeclared(String, String),
 }
 
-/// The type of the plan's result, which is a scalar or a vector.
+/// The type of the plan's result, which is a scalar, a vector or a table.
 pub fn bind(plan: &Plan, plugins: &Registry) -> Result<Type, BindError> {
     let mut types: Vec<Type> = Vec::new();
     for (id, node) in plan.nodes() {
@@ -38,6 +38,15 @@ fn output_type(op: &Op, inputs: &[Type]) -> Option<Type> {
     let with_parameter = |first: Type, takes_one: bool| if takes_one { vec![first, Scalar] } else { vec![first] };
     let (expected, output) = match op {
         Op::Number(_) | Op::Time => (vec![], Scalar),
+        Op::Table(relation) => {
+            let count = match relation {
+                Relation::Read { .. } => 0,
+                Relation::Join { .. } => 2,
+                Relation::Project(_) | Relation::Filter(_) | Relation::Union => inputs.len().max(1),
+                Relation::Aggregate { .. } | Relation::Sort(_) | Relation::Limit { .. } => 1,
+            };
+            (vec![Type::Table; count], Type::Table)
+        }
         Op::Scan(_) => (vec![], Samples),
         Op::Subquery { .. } => (vec![Vector], Samples),
         Op::SemiJoin { .. } => (vec![Samples, Vector], Samples),
@@ -72,24 +81,31 @@ fn check_plugin(op: &Op, plugins: &Registry) -> Result<(), BindError> {
         Some(fault) => Err(BindError::SetAside(name.clone(), fault.into())),
         None => Ok(()),
     };
-    match op {
-        Op::Window { function: WindowFunction::Extension(name), .. } => {
-            sound(name, plugins.operator(name).ok_or_else(|| BindError::Missing(name.clone()))?.fault())
+    let operator =
+        |name: &String| sound(name, plugins.operator(name).ok_or_else(|| BindError::Missing(name.clone()))?.fault());
+    let (sketch, statistic, capability) = match op {
+        Op::Window { function: WindowFunction::Extension(name), .. } => return operator(name),
+        Op::Table(Relation::Aggregate { folds, .. }) => {
+            return folds
+                .iter()
+                .try_for_each(|it| if let Fold::Extension(name) = &it.fold { operator(name) } else { Ok(()) });
         }
-        Op::Summary(sketch, summarize) => {
-            let name = &sketch.family;
-            let family = plugins.family(name).ok_or_else(|| BindError::Missing(name.clone()))?;
-            let declared = family.declaration();
-            if !declared.answers(summarize.statistic()) {
-                return Err(BindError::Undeclared(name.clone(), format!("{:?}", summarize.statistic())));
-            }
-            if let Some((capability, weights)) = summarize.capability()
-                && !weights.map_or(declared.has(capability), |weights| declared.supports(capability, weights))
-            {
-                return Err(BindError::Undeclared(name.clone(), format!("{capability:?}")));
-            }
-            sound(name, family.fault())
+        Op::Summary(sketch, summarize) => (sketch, summarize.statistic(), summarize.capability()),
+        Op::Table(Relation::Read { method, .. }) if let Some((sketch, statistic)) = method.sketch() => {
+            (sketch, statistic, None)
         }
-        _ => Ok(()),
+        _ => return Ok(()),
+    };
+    let name = &sketch.family;
+    let family = plugins.family(name).ok_or_else(|| BindError::Missing(name.clone()))?;
+    let declared = family.declaration();
+    if !declared.answers(statistic) {
+        return Err(BindError::Undeclared(name.clone(), format!("{statistic:?}")));
     }
+    if let Some((capability, weights)) = capability
+        && !weights.map_or(declared.has(capability), |weights| declared.supports(capability, weights))
+    {
+        return Err(BindError::Undeclared(name.clone(), format!("{capability:?}")));
+    }
+    sound(name, family.fault())
 }

@@ -17,6 +17,7 @@ mod run;
 mod scan;
 mod sets;
 mod summary;
+mod table;
 mod vector;
 mod window;
 
@@ -27,8 +28,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use bind::{BindError, bind};
 pub use notes::Note;
-pub use run::{Load, Outcome, Output, run};
+pub use run::{Load, Outcome, Output, read_tables, run, run_tables};
 pub use scan::{Scan, Scans};
+pub use table::{Cover, Fetch, MAY_WRAP, Rows, Step, TableScan, Tables};
 pub use vector::{Frame, is_present};
 
 use crate::model::{Reason, Result};

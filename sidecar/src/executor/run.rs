@@ -6,16 +6,18 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::notes::{Note, Notes};
+use super::table::{self, Rows, Tables};
 use super::vector::{Frame, Scalar, Vector};
 use super::window::Samples;
 use super::{
     Context, Scans, aggregate, binary, histogram, join, math, rank, rename, reshape, rounding, sets, summary, window,
 };
 use crate::model::{Grid, Reason, Result, Slice};
-use crate::plan::{NodeId, Op, Plan, Semantics, Summarize};
+use crate::plan::{NodeId, Op, Plan, Relation, Semantics, Summarize};
 
 /// What an operator needs for each step beside its rows: windows, parameters, scratch space.
 const BYTES_PER_STEP: usize = 128;
+const READS_AT_ONCE: usize = 4;
 
 pub enum Output {
     Scalar(Scalar),
@@ -42,6 +44,7 @@ pub struct Load {
 pub(super) enum Value {
     Scalar(Scalar),
     Vector(Vector),
+    Table(Rows),
 }
 
 /// A node's value, the peak of its load, and whether the store would have rounded it otherwise.
@@ -53,6 +56,7 @@ pub(super) struct Run<'a> {
     pub notes: Arc<Notes>,
     plan: &'a Plan,
     scans: &'a Scans,
+    tables: Option<&'a Tables<'a>>,
     consumers: Vec<usize>,
     shared: RefCell<HashMap<(NodeId, Grid), Evaluated>>,
     splits: Cell<bool>,
@@ -63,25 +67,12 @@ pub(super) struct Run<'a> {
 
 /// Runs a plan that has been bound.
 pub fn run(context: &Context, plan: &Plan, scans: &Scans, grid: Grid, semantics: &Semantics) -> Result<Outcome> {
-    let mut consumers = vec![0; plan.nodes().len()];
-    plan.nodes().flat_map(|(_, node)| &node.inputs).for_each(|input| consumers[input.index()] += 1);
-    let (notes, shared, fixed_load, roundings) = Default::default();
-    let run = Run {
-        context,
-        semantics,
-        notes,
-        plan,
-        scans,
-        consumers,
-        shared,
-        splits: Cell::new(true),
-        fixed_load,
-        roundings,
-    };
+    let run = Run::new(context, plan, scans, semantics);
     let (value, per_step) = run.evaluate(plan.root(), grid)?;
     let output = match value {
         Value::Scalar(scalar) => Output::Scalar(scalar),
         Value::Vector(vector) => Output::Vector(vector.collect(context)?),
+        Value::Table(_) => return Err(Reason::Internal),
     };
     let mut notes = run.notes.finish();
     if !notes.is_empty() && plan.nodes().any(|(_, node)| matches!(node.op, Op::Subquery { .. })) {
@@ -92,13 +83,48 @@ pub fn run(context: &Context, plan: &Plan, scans: &Scans, grid: Grid, semantics:
     Ok(Outcome { output, notes, load: Load { per_step, fixed: run.fixed_load.get() }, splits: run.splits.get() })
 }
 
+/// Runs a plan over tables that has been bound.
+pub fn run_tables(context: &Context, plan: &Plan, tables: &Tables) -> Result<Rows> {
+    let (scans, semantics, grid) = (Scans::default(), Semantics::default(), Grid::instant(0));
+    let run = Run { tables: Some(tables), ..Run::new(context, plan, &scans, &semantics) };
+    let read = read_tables(context, plan, tables)?.into_iter();
+    run.shared.borrow_mut().extend(read.map(|(id, rows)| ((id, grid), (Value::Table(rows), 0, false))));
+    let (Value::Table(rows), _) = run.evaluate(plan.root(), grid)? else { return Err(Reason::Internal) };
+    Ok(rows)
+}
+
+/// Runs the leaves of a plan side by side, since each may wait for the store.
+pub fn read_tables(context: &Context, plan: &Plan, tables: &Tables) -> Result<Vec<(NodeId, Rows)>> {
+    let leaves = plan.nodes().filter_map(|(id, node)| match &node.op {
+        Op::Table(read @ Relation::Read { .. }) => Some((id, read)),
+        _ => None,
+    });
+    let read = |&(id, read): &(NodeId, &Relation)| Ok((id, table::apply(context, tables, read, &[])?));
+    let mut all = Vec::new();
+    for together in leaves.collect::<Vec<_>>().chunks(READS_AT_ONCE) {
+        std::thread::scope(|threads| {
+            let others: Vec<_> = together[1..].iter().map(|leaf| threads.spawn(|| read(leaf))).collect();
+            all.push(read(&together[0]));
+            all.extend(others.into_iter().map(|thread| thread.join().unwrap_or(Err(Reason::Internal))));
+        });
+    }
+    all.into_iter().collect()
+}
+
 impl Value {
     fn width(&self) -> usize {
         if let Self::Vector(vector) = self { vector.width } else { 1 }
     }
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(context: &'a Context, plan: &'a Plan, scans: &'a Scans, semantics: &'a Semantics) -> Self {
+        let mut consumers = vec![0; plan.nodes().len()];
+        plan.nodes().flat_map(|(_, node)| &node.inputs).for_each(|input| consumers[input.index()] += 1);
+        let ((notes, shared, fixed_load, roundings), splits) = (Default::default(), Cell::new(true));
+        Self { context, semantics, notes, plan, scans, tables: None, consumers, shared, splits, fixed_load, roundings }
+    }
+
     /// Says that the store's verdict on these steps depends on the other steps of the range.
     pub fn needs_whole_range(&self) {
         self.splits.set(false);
@@ -195,15 +221,19 @@ impl Run<'_> {
     }
 
     fn apply(&self, id: NodeId, inputs: Vec<Value>, grid: Grid, is_rounded: bool) -> Result<Value> {
-        let (mut vectors, mut scalars) = (Vec::new(), Vec::new());
+        let (mut vectors, mut scalars, mut rows) = (Vec::new(), Vec::new(), Vec::new());
         let scalar_comes_first = matches!(inputs.first(), Some(Value::Scalar(_)));
         for input in inputs {
             match input {
                 Value::Vector(vector) => vectors.push(vector),
                 Value::Scalar(scalar) => scalars.push(scalar),
+                Value::Table(table) => rows.push(table),
             }
         }
         let op = &self.plan[id].op;
+        if let (Op::Table(relation), Some(tables)) = (op, self.tables) {
+            return table::apply(self.context, tables, relation, &rows).map(Value::Table);
+        }
         if matches!(op, Op::Aggregate { .. } | Op::Rank { .. } | Op::Summary(..)) && !scalars.is_empty() {
             scalars[0] = self.as_parameter(id, &scalars[0]);
         }

@@ -7,6 +7,7 @@ mod memory;
 mod pattern;
 mod reason;
 mod selector;
+mod table;
 mod time;
 
 pub use digest::Digest;
@@ -16,4 +17,5 @@ pub use memory::{Budget, Reservation};
 pub use pattern::Pattern;
 pub use reason::{Reason, Result};
 pub use selector::{Filter, MatchOp, Matcher, Selector};
+pub use table::{Column, ColumnType, FOREVER, Kind, Nanos, SECOND, Table, Value};
 pub use time::{Grid, Millis, Slice, Time};

@@ -22,6 +22,10 @@ pub enum Reason {
     NoRemoteRead,
     /// The query reads native histograms.
     NativeHistogram,
+    /// The query has no lower bound on a time column.
+    NoWindow,
+    /// Transom cannot see this table's changes.
+    Untracked,
     /// The store answers this query quickly by itself.
     Cheap,
     /// The panes are not built yet, or bringing them up to date would take longer than the store.

@@ -15,15 +15,27 @@ pub enum Kind {
     /// The type of a bare `NULL`.
     Nothing,
     Bool,
-    Int { bits: u8, signed: bool },
-    Float { bits: u8 },
+    Int {
+        bits: u8,
+        signed: bool,
+    },
+    Float {
+        bits: u8,
+    },
     /// Without a scale, each value has its own.
-    Decimal { scale: Option<u8> },
+    Decimal {
+        scale: Option<u8>,
+    },
     /// Unless it is `bytewise`, only the store can order it.
-    Text { bytewise: bool },
+    Text {
+        bytewise: bool,
+    },
     /// Held in the store's own encoding and never computed with: times, dates, enums, addresses. Values compare only
     /// within one `class`, which the source numbers.
-    Coded { class: u64, ordered: bool },
+    Coded {
+        class: u64,
+        ordered: bool,
+    },
     List,
 }
 

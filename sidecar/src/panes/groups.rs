@@ -45,9 +45,9 @@ impl Packed {
             Self::Ints(words) => {
                 rows.filter(|&row| words[row] != NULL).for_each(|row| lend(row, Value::Int((words[row] as i64).into())))
             }
-            Self::Floats(words) => {
-                rows.filter(|&row| words[row] != NULL).for_each(|row| lend(row, Value::Float(f64::from_bits(words[row]))))
-            }
+            Self::Floats(words) => rows
+                .filter(|&row| words[row] != NULL)
+                .for_each(|row| lend(row, Value::Float(f64::from_bits(words[row])))),
             Self::Values(values) => rows.filter(|&row| !values[row].is_null()).for_each(|row| take(row, &values[row])),
         }
     }

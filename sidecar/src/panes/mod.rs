@@ -2,6 +2,8 @@
 
 mod accumulators;
 mod by_series;
+mod dictionary;
+mod groups;
 mod samples;
 mod series;
 mod store;
@@ -10,6 +12,8 @@ mod values;
 
 pub use accumulators::{Accumulated, AccumulatorPane, Extent};
 pub use by_series::BySeries;
+pub use dictionary::Dictionary;
+pub use groups::{GroupPane, Packed};
 pub use samples::{STALE_MARKER, SamplePane, SamplePaneBuilder};
 pub use series::{Groups, Selection, SeriesId, SeriesSet, SeriesTable};
 pub use store::{Held, Identity, Key, PaneStore, SourceId, Weigh};

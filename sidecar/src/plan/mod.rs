@@ -1,9 +1,11 @@
 //! The typed DAG that front ends produce, the planner rewrites and the executor runs.
 
+mod formula;
 mod functions;
 mod op;
 mod print;
 mod reads;
+mod relational;
 mod summary;
 
 use foldhash::HashMap;
@@ -11,7 +13,11 @@ use foldhash::HashMap;
 pub use functions::{Aggregation, BinaryOp, DateField, MathFunction, SetOp, WindowFunction};
 pub use op::{Anchor, Cardinality, Direction, Length, Number, Op, Relabel, Semantics, Span, Type};
 
+pub use formula::{Formula, Function, Rules};
 pub use reads::Read;
+pub use relational::{
+    Fold, Folding, JoinKind, Leeway, Measure, Merge, Method, Ranking, Relation, Rollup, SortKey, TableRef,
+};
 pub use summary::{Heap, Sketch, Slide, Summarize, Weight};
 
 use crate::model::Digest;

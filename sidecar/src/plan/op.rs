@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use super::{Aggregation, BinaryOp, DateField, MathFunction, SetOp, Sketch, Summarize, WindowFunction};
+use super::{Aggregation, BinaryOp, DateField, MathFunction, Relation, SetOp, Sketch, Summarize, WindowFunction};
 use crate::model::{Grid, Grouping, Labels, Millis, Pattern, Selector, Slice, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub enum Type {
     Vector,
     /// Series with samples at times of their own, which only windows read.
     Samples,
+    /// Rows of typed columns.
+    Table,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -99,6 +101,7 @@ pub enum Op {
     },
     /// Work that a sketch family does.
     Summary(Sketch, Summarize),
+    Table(Relation),
 }
 
 /// A float that is equal to itself, so that plans can be compared.
@@ -163,7 +166,7 @@ pub enum Anchor {
 }
 
 /// What a plan leaves to the store's version and settings, and to the request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Semantics {
     pub lookback: Millis,
     pub subquery_step: Millis,

@@ -62,6 +62,7 @@ impl Display for Op {
             Self::ToVector => write!(out, "to vector"),
             Self::SemiJoin { on } => write!(out, "semi-join {on}"),
             Self::Clear { margin } => write!(out, "check that no value is within {:.3} of the threshold", margin.0),
+            Self::Table(relation) => relation.fmt(out),
             Self::Summary(sketch, summarize) => write!(out, "{}: {summarize}", sketch.family),
         }
     }

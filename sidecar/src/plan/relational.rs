@@ -97,7 +97,11 @@ pub struct Ranking {
 pub enum Fold {
     Merge(Merge),
     Distinct,
-    Quantiles { ranks: Vec<Number>, method: RankMethod, as_list: bool },
+    Quantiles {
+        ranks: Vec<Number>,
+        method: RankMethod,
+        as_list: bool,
+    },
     /// A list of so many values, the most frequent first.
     Frequent(usize),
     /// An operator plugin.
@@ -245,7 +249,11 @@ impl Display for Relation {
                 write!(out, "limit {count} from {offset} by ({})", columns(by))
             }
             Self::Join { kind, on, condition, .. } => {
-                write!(out, "{kind} join on ({})", listed(on.iter().map(|(left, right)| format!("${left} = ${right}"))))?;
+                write!(
+                    out,
+                    "{kind} join on ({})",
+                    listed(on.iter().map(|(left, right)| format!("${left} = ${right}")))
+                )?;
                 condition.iter().try_for_each(|condition| write!(out, " where {condition}"))
             }
             Self::Union => write!(out, "union all"),

@@ -48,26 +48,52 @@ impl Guarantee {
         plugins: &Registry,
         sizings: &[(Sketch, Sizing)],
     ) -> Option<Self> {
-        let api::Bound { epsilon, delta } = sizings.iter().find(|sized| sized.0 == *sketch)?.1.bound;
-        let error = match plugins.family(&sketch.family)?.declaration().error {
+        let bound = sizings.iter().find(|sized| sized.0 == *sketch)?.1.bound;
+        let (non_negative, same_rows) = match *summarize {
+            Summarize::Windows { statistic, non_negative, .. } => {
+                (non_negative || statistic != Statistic::Quantile, true)
+            }
+            Summarize::Quantile { non_negative, .. } => (non_negative, true),
+            Summarize::JoinSize => (false, true),
+            _ => (false, false),
+        };
+        Some(Self {
+            non_negative,
+            same_rows,
+            ..Self::of_statistic(plugins.family(&sketch.family)?, bound, summarize.statistic())?
+        })
+    }
+
+    pub(super) fn of_statistic(family: &api::host::Family, bound: api::Bound, statistic: Statistic) -> Option<Self> {
+        let api::Bound { epsilon, delta } = bound;
+        let error = match family.declaration().error {
+            // A small entropy is bounded in bits, which is no share of its value.
+            api::ErrorKind::RelativeValue if statistic == Statistic::Entropy && epsilon > 0.0 => ErrorKind::Share,
             api::ErrorKind::Exact | api::ErrorKind::RelativeValue => ErrorKind::Relative,
             api::ErrorKind::Rank => ErrorKind::Rank,
             // The root of a sum of squares is at most the sum of magnitudes.
             api::ErrorKind::ShareOfL1 | api::ErrorKind::ShareOfL2 => ErrorKind::Share,
             _ => return None,
         };
-        let (implied, non_negative, same_rows) = match *summarize {
-            Summarize::Windows { statistic, non_negative, .. } => {
-                (ErrorKind::Relative, non_negative || statistic != Statistic::Quantile, true)
-            }
-            Summarize::Quantile { non_negative, .. } => (ErrorKind::Relative, non_negative, true),
-            Summarize::JoinSize => (ErrorKind::Share, false, true),
-            _ => (ErrorKind::Share, false, false),
-        };
-        // A small entropy is bounded in bits, which is no share of its value.
-        let error = if summarize.statistic() == Statistic::Entropy && epsilon > 0.0 { ErrorKind::Share } else { error };
-        let implied = if summarize.statistic() == Statistic::Entropy { ErrorKind::Share } else { implied };
-        Some(Self { family: sketch.family.clone(), error, epsilon, delta, implied, non_negative, same_rows })
+        let is_relative = matches!(statistic, Statistic::Quantile | Statistic::DistinctCount);
+        let implied = if is_relative { ErrorKind::Relative } else { ErrorKind::Share };
+        Some(Self {
+            family: family.name().into(),
+            error,
+            epsilon,
+            delta,
+            implied,
+            non_negative: false,
+            same_rows: false,
+        })
+    }
+
+    /// What holds for every value of a result that has estimates of both.
+    pub(super) fn and(self, other: Self) -> Self {
+        let is_named = self.family.split('+').any(|family| family == other.family);
+        let family = if is_named { self.family.clone() } else { format!("{}+{}", self.family, other.family) };
+        let error = if self.is_relative() { other.error } else { self.error };
+        Self { family, error, epsilon: self.epsilon.max(other.epsilon), delta: self.delta.max(other.delta), ..self }
     }
 
     /// Pinning a family accepts its kind of error, unless the grant names another.

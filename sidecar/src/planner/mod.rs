@@ -6,6 +6,7 @@ mod cost;
 mod grant;
 mod guarantee;
 mod sites;
+mod tables;
 
 use std::fmt;
 
@@ -14,6 +15,7 @@ use transom_plugin_api::host::Family;
 pub use cost::{BYTES_PER_SAMPLE, Cost, Demands, Facts, SourceFacts, store_time};
 pub use grant::{ErrorKind, Grant};
 pub use guarantee::Guarantee;
+pub use tables::{TableSetting, choose_for_tables};
 
 use self::sites::{Rewritten, Sites, Use};
 use crate::executor::bind;
@@ -56,16 +58,12 @@ pub struct Choice {
 }
 
 pub fn choose(plan: &Plan, setting: &Setting) -> Choice {
-    let mut choice = Choice { pinned: setting.pinned.map(Into::into), ..Choice::default() };
-    let mut consider = |name: String, found: Result<Rewritten, String>| {
-        let bound =
-            found.and_then(|found| bind(&found.plan, setting.plugins).map(|_| found).map_err(|e| e.to_string()));
-        match bound {
-            Ok(Rewritten { plan, guarantee, costs }) => {
-                choice.candidates.push(Candidate { cost: Cost::of(&plan, &costs, setting), name, plan, guarantee });
-            }
-            Err(why) => choice.rejected.push((name, why)),
+    let mut choice = Choice::new(setting.pinned);
+    let mut consider = |name: String, found: Result<Rewritten, String>| match found {
+        Ok(Rewritten { plan, guarantee, costs }) => {
+            choice.consider(name, plan, guarantee, setting.plugins, |plan| Cost::of(plan, &costs, setting));
         }
+        Err(why) => choice.rejected.push((name, why)),
     };
     consider(EXACT.into(), Ok(Rewritten { plan: plan.clone(), guarantee: None, costs: Vec::new() }));
     for family in setting.plugins.families() {
@@ -76,19 +74,7 @@ pub fn choose(plan: &Plan, setting: &Setting) -> Choice {
             }
         }
     }
-    let preference = |candidate: &Candidate| {
-        let is_pinned = setting.pinned == candidate.name.split(' ').next();
-        // A pinned family estimates if it may. Where it cannot serve, no other family estimates in its place.
-        (!is_pinned, setting.pinned.is_some() && is_pinned == candidate.guarantee.is_none(), candidate.cost.price())
-    };
-    choice.candidates.sort_by_key(preference);
-    let is_sound =
-        |name: &str| name == EXACT || setting.plugins.family(name).is_some_and(|family| !family.is_set_aside());
-    if let Some(name) = setting.pinned.filter(|name| !is_sound(name)) {
-        let why = format!("{name} is pinned, and set aside");
-        choice.rejected.extend(choice.candidates.drain(..).map(|candidate| (candidate.name, why.clone())));
-    }
-    choice
+    choice.ordered(setting.plugins)
 }
 
 fn with_family(sites: &Sites, family: &Family, way: Use, setting: &Setting) -> Result<Rewritten, String> {
@@ -119,6 +105,41 @@ fn with_family(sites: &Sites, family: &Family, way: Use, setting: &Setting) -> R
 }
 
 impl Choice {
+    fn new(pinned: Option<&str>) -> Self {
+        Self { pinned: pinned.map(Into::into), ..Self::default() }
+    }
+
+    /// Prices a plan that binds, and rejects any other.
+    fn consider(
+        &mut self,
+        name: String,
+        plan: Plan,
+        guarantee: Option<Guarantee>,
+        plugins: &Registry,
+        cost: impl FnOnce(&Plan) -> Cost,
+    ) {
+        match bind(&plan, plugins) {
+            Ok(_) => self.candidates.push(Candidate { cost: cost(&plan), name, plan, guarantee }),
+            Err(why) => self.rejected.push((name, why.to_string())),
+        }
+    }
+
+    fn ordered(mut self, plugins: &Registry) -> Self {
+        let pinned = self.pinned.as_deref();
+        let preference = |candidate: &Candidate| {
+            let is_pinned = pinned == candidate.name.split(' ').next();
+            // A pinned family estimates if it may. Where it cannot serve, no other family estimates in its place.
+            (!is_pinned, pinned.is_some() && is_pinned == candidate.guarantee.is_none(), candidate.cost.price())
+        };
+        self.candidates.sort_by_key(preference);
+        let is_sound = |name: &str| name == EXACT || plugins.family(name).is_some_and(|family| !family.is_set_aside());
+        if let Some(name) = pinned.filter(|name| !is_sound(name)) {
+            let why = format!("{name} is pinned, and set aside");
+            self.rejected.extend(self.candidates.drain(..).map(|candidate| (candidate.name, why.clone())));
+        }
+        self
+    }
+
     /// Prints each candidate with `chosen` or why it lost. `forward` says why forwarding lost, unless it won.
     pub fn explain(&self, out: &mut impl fmt::Write, forward: Result<&str, &str>) -> fmt::Result {
         writeln!(out, "candidates")?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use transom_plugin_api::host::Family;
 use transom_plugin_api::{self as api, Statistic, Weights};
 
-use super::{Choice, Cost, Grant, Guarantee};
+use super::{Choice, Cost, EXACT, Grant, Guarantee};
 use crate::model::{Digest, Slice};
 use crate::plan::{Fold, Folding, Merge, Method, NodeId, Number, Op, Plan, Ranking, Relation, Rollup, Sketch};
 use crate::plugins::Registry;
@@ -82,7 +82,10 @@ fn site_at(plan: &Plan, node: NodeId) -> Option<Site<'_>> {
             let by = by.iter().map(|&column| origin(column).filter(|&key| key < keys)).collect::<Option<Vec<_>>>()?;
             let is_additive = matches!(rollup.measures[weight].merge, Merge::Count | Merge::Sum) && by.len() < keys;
             let k = offset.checked_add((*count)?).filter(|_| is_additive)?;
-            (Need::Heaviest(Ranking { weight, k, by, nulls_first: first.nulls_first }, rollup.measures.len() == 1), chain)
+            (
+                Need::Heaviest(Ranking { weight, k, by, nulls_first: first.nulls_first }, rollup.measures.len() == 1),
+                chain,
+            )
         }
         _ => return None,
     };
@@ -110,7 +113,8 @@ impl Site<'_> {
         (declared.answers(statistic) && is_apt && is_estimate).then_some(())?;
         let serve = || {
             let given = (setting.grant_for)(self.rollup);
-            let implied = leeway.map(|it| Grant { epsilon: it.epsilon.0, delta: it.delta.0, error: None, non_negative: false });
+            let implied =
+                leeway.map(|it| Grant { epsilon: it.epsilon.0, delta: it.delta.0, error: None, non_negative: false });
             let grant = given.or(implied).ok_or("no grant allows an estimate")?;
             if leeway.is_none() && !is_only_shown(plan, self) {
                 return Err("its bound cannot be stated for what is computed from the estimate".into());
@@ -123,14 +127,19 @@ impl Site<'_> {
                     _ => Weights::Finite,
                 };
                 if !declared.weights.takes(offered) {
-                    return Err(format!("it takes {:?} weights, and these are only known to be {offered:?}", declared.weights));
+                    return Err(format!(
+                        "it takes {:?} weights, and these are only known to be {offered:?}",
+                        declared.weights
+                    ));
                 }
                 asked = asked.with_capacity((4 * ranking.k as u32).next_power_of_two().max(32));
             }
             let sizing = family.size(&asked).map_err(|error| error.to_string())?;
-            let guarantee = Guarantee::of_statistic(family, sizing.bound, statistic).ok_or("its error is of an unknown kind")?;
+            let guarantee =
+                Guarantee::of_statistic(family, sizing.bound, statistic).ok_or("its error is of an unknown kind")?;
             guarantee.meets(&grant, is_pinned)?;
-            let sketch = Sketch { family: family.name().into(), params: sizing.params, epsilon: Number(sizing.bound.epsilon) };
+            let sketch =
+                Sketch { family: family.name().into(), params: sizing.params, epsilon: Number(sizing.bound.epsilon) };
             let method = match &self.need {
                 Need::Heaviest(ranking, _) => Method::Heaviest { ranking: ranking.clone(), sketch },
                 Need::Fold(folding) => {
@@ -159,12 +168,20 @@ fn is_only_shown(plan: &Plan, site: &Site) -> bool {
             Some(Relation::Aggregate { keys, folds }) => (vec![false; keys + folds.len()], has_any(&inputs[0])),
             Some(Relation::Project(formulas)) => {
                 let computes = formulas.iter().any(|formula| formula.as_column().is_none() && formula.reads(&reads));
-                (formulas.iter().map(|formula| formula.reads(&reads)).collect(), computes || inputs[1..].iter().any(has_any))
+                (
+                    formulas.iter().map(|formula| formula.reads(&reads)).collect(),
+                    computes || inputs[1..].iter().any(has_any),
+                )
             }
-            Some(Relation::Filter(formula)) => (inputs[0].into(), formula.reads(&reads) || inputs[1..].iter().any(has_any)),
+            Some(Relation::Filter(formula)) => {
+                (inputs[0].into(), formula.reads(&reads) || inputs[1..].iter().any(has_any))
+            }
             Some(Relation::Join { kind: crate::plan::JoinKind::Groups, .. }) => (inputs.concat(), false),
             Some(Relation::Join { .. }) => (inputs.concat(), inputs.iter().any(has_any)),
-            _ => ((0..inputs[0].len()).map(|place| inputs.iter().any(|all| all.get(place) == Some(&true))).collect(), false),
+            _ => (
+                (0..inputs[0].len()).map(|place| inputs.iter().any(|all| all.get(place) == Some(&true))).collect(),
+                false,
+            ),
         };
         if is_used {
             return false;
@@ -177,13 +194,13 @@ fn is_only_shown(plan: &Plan, site: &Site) -> bool {
 pub fn choose_for_tables(plan: &Plan, setting: &TableSetting) -> Choice {
     let sites: Vec<_> = plan.nodes().filter_map(|(id, _)| site_at(plan, id)).collect();
     let mut choice = Choice::new(setting.pinned);
-    let mut consider = |choice: &mut Choice, name: String, served: Vec<Option<Served>>| {
+    let consider = |choice: &mut Choice, name: String, served: Vec<Option<Served>>| {
         let (plan, cost) = (rewritten(plan, &sites, &served), price(plan, &sites, &served, setting));
         let guarantee = served.into_iter().filter_map(|served| Some(served?.1?.1)).reduce(Guarantee::and);
         choice.consider(name, plan, guarantee.filter(|it| it.epsilon > 0.0), setting.plugins, |_| cost);
     };
     let certified = |capacity| Vec::from_iter(sites.iter().map(|site| site.certified(capacity)));
-    consider(&mut choice, "exact".into(), vec![None; sites.len()]);
+    consider(&mut choice, EXACT.into(), vec![None; sites.len()]);
     for capacity in CAPACITIES.into_iter().filter(|&capacity| certified(capacity).iter().any(Option::is_some)) {
         consider(&mut choice, capacity.2.into(), certified(capacity));
     }
@@ -202,13 +219,14 @@ pub fn choose_for_tables(plan: &Plan, setting: &TableSetting) -> Choice {
             choice.rejected.push((family.name().into(), why));
         }
     }
-    choice.ordered()
+    choice.ordered(setting.plugins)
 }
 
 fn rewritten(plan: &Plan, sites: &[Site], served: &[Option<Served>]) -> Plan {
     plan.rewritten(&|id, rewrite| {
         let (site, served) = sites.iter().zip(served).find(|(site, _)| site.node == id)?;
-        let read = Relation::Read { rollup: site.rollup.clone(), window: site.window, method: served.as_ref()?.0.clone() };
+        let read =
+            Relation::Read { rollup: site.rollup.clone(), window: site.window, method: served.as_ref()?.0.clone() };
         let mut top = rewrite.builder.add(Op::Table(read), []);
         for &above in site.chain.iter().rev().chain([&id]).skip(1) {
             let others = plan[above].inputs[1..].iter().map(|&input| rewrite.copy(input));

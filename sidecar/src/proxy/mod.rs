@@ -6,6 +6,8 @@ mod headers;
 mod plans;
 pub mod prometheus;
 pub mod server;
+#[allow(dead_code, unused_imports, reason = "no protocol calls it yet")]
+pub mod sql;
 
 use std::sync::Arc;
 use std::time::Duration;

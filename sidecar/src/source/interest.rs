@@ -91,3 +91,31 @@ pub fn note_ask(followed: &Arc<impl Followed>, spared: Duration, runtime: &Handl
     }
 }
 
+async fn follow(followed: Weak<impl Followed>, asked: Arc<Notify>) {
+    let (mut took, mut next) = (Duration::ZERO, Instant::now());
+    while let Some(followed) = followed.upgrade() {
+        let ((max_staleness, idle), now) = (followed.limits(), Instant::now());
+        // A read must end before the last one is stale.
+        let lead = (took * 3 / 2 + max_staleness / 10).min(max_staleness * 3 / 4);
+        let wake = {
+            let mut asks = followed.interest().asks.lock();
+            let (from, until) = asks.expected(idle);
+            asks.is_followed = asks.credit > 0.0 && now < until && !max_staleness.is_zero();
+            if !asks.is_followed {
+                return;
+            }
+            next.max(from.checked_sub(took + lead).unwrap_or(from))
+        };
+        if wake > now {
+            drop(followed);
+            // An ask may have changed what is expected.
+            let _ = tokio::time::timeout_at(wake.into(), asked.notified()).await;
+            continue;
+        }
+        let working = followed.clone();
+        let outcome = tokio::task::spawn_blocking(move || working.prepare(max_staleness)).await;
+        let mut asks = followed.interest().asks.lock();
+        asks.credit = if matches!(outcome, Ok(Ok(()))) { asks.credit - now.elapsed().as_secs_f64() } else { 0.0 };
+        (took, next) = ((took + now.elapsed()) / 2, now + max_staleness - lead);
+    }
+}

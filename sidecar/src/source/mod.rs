@@ -3,6 +3,7 @@
 mod allowance;
 pub mod interest;
 pub mod prometheus;
+#[allow(dead_code, unused_imports, reason = "no store implements it yet")]
 pub mod sql;
 pub mod upstream;
 

@@ -8,7 +8,9 @@ use super::from::{Input, Rows};
 use super::lower::{Clauses, Lowering, place_of};
 use super::syntax::{Expr, Form};
 use crate::model::{Reason, Result};
-use crate::plan::{Fold, Folding, Formula, Function, JoinKind, Leeway, Measure, Merge, Method, NodeId, Relation, Rollup};
+use crate::plan::{
+    Fold, Folding, Formula, Function, JoinKind, Leeway, Measure, Merge, Method, NodeId, Relation, Rollup,
+};
 
 /// One aggregate that has to be computed.
 struct Part {
@@ -56,7 +58,9 @@ impl Grouped {
         let having = clauses.having.as_ref().map(|expr| formulas.of(expr)).transpose()?;
         let subqueries = formulas.subqueries();
         let (mut node, places) = match input {
-            Input::Stored(..) if grouped.keys.is_empty() && grouped.parts.is_empty() => return Err(Reason::Unsupported),
+            Input::Stored(..) if grouped.keys.is_empty() && grouped.parts.is_empty() => {
+                return Err(Reason::Unsupported);
+            }
             Input::Stored(table, _) => {
                 let (rollup, window) = lowering.scan(&table, &clauses.conditions)?;
                 grouped.in_the_store(lowering, rollup, window)?
@@ -128,7 +132,8 @@ impl Grouped {
             };
             let (argument, condition) = (text(&part.argument)?, text(&part.condition)?);
             if let Fold::Merge(merge) = part.fold {
-                places[place] = keys + place_of(&mut merged.measures, Measure { merge, argument, condition }, Measure::eq);
+                places[place] =
+                    keys + place_of(&mut merged.measures, Measure { merge, argument, condition }, Measure::eq);
                 continue;
             }
             own.keys.push(argument.ok_or(Reason::Unsupported)?);

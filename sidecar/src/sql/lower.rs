@@ -206,7 +206,8 @@ impl<'a> Lowering<'a> {
         expr.rewritten(&mut |node| {
             self.step()?;
             let Form::Column(path) = &node.form else { return Ok(None) };
-            let Some(&(name, meaning)) = aliases.iter().find(|(name, _)| *path == [*name] && !open.contains(name)) else {
+            let Some(&(name, meaning)) = aliases.iter().find(|(name, _)| *path == [*name] && !open.contains(name))
+            else {
                 return input.resolved(node).map(Some);
             };
             if open.len() >= DEEPEST_ALIAS {

@@ -96,5 +96,16 @@ fn is_within(node: &Expr, outer: &Expr) -> bool {
 }
 
 fn mirrored(operator: &str) -> String {
-    operator.chars().map(|sign| if sign == '<' { '>' } else if sign == '>' { '<' } else { sign }).collect()
+    operator
+        .chars()
+        .map(|sign| {
+            if sign == '<' {
+                '>'
+            } else if sign == '>' {
+                '<'
+            } else {
+                sign
+            }
+        })
+        .collect()
 }

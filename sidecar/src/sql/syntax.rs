@@ -168,10 +168,7 @@ impl Expr {
     }
 
     /// A copy in which `replace` may put something else for any node.
-    pub(super) fn rewritten<E>(
-        &self,
-        replace: &mut dyn FnMut(&Self) -> Result<Option<Self>, E>,
-    ) -> Result<Self, E> {
+    pub(super) fn rewritten<E>(&self, replace: &mut dyn FnMut(&Self) -> Result<Option<Self>, E>) -> Result<Self, E> {
         if let Some(replacement) = replace(self)? {
             return Ok(replacement);
         }

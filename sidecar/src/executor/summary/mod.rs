@@ -59,26 +59,26 @@ pub fn reason_of(error: host::Error) -> Reason {
 }
 
 /// A family at the size that the plan chose.
-struct Sketcher<'a> {
-    family: &'a Family,
-    params: &'a Params,
+pub(super) struct Sketcher<'a> {
+    pub family: &'a Family,
+    pub params: &'a Params,
     epsilon: f64,
 }
 
 /// Items for several states, as they are gathered.
-struct Items {
+pub(super) struct Items {
     offsets: Vec<u32>,
     keys: Vec<u64>,
-    values: Vec<f64>,
+    pub values: Vec<f64>,
 }
 
 impl<'a> Sketcher<'a> {
-    fn new(context: &'a Context, sketch: &'a Sketch) -> Result<Self> {
+    pub(super) fn new(context: &'a Context, sketch: &'a Sketch) -> Result<Self> {
         let family = context.plugins.family(&sketch.family).ok_or(Reason::Internal)?;
         Ok(Self { family, params: &sketch.params, epsilon: sketch.epsilon.0 })
     }
 
-    fn definition(&self) -> Digest {
+    pub(super) fn definition(&self) -> Digest {
         Digest::of((self.family.name(), self.params))
     }
 
@@ -87,7 +87,7 @@ impl<'a> Sketcher<'a> {
     }
 
     /// A quantile between values of both signs has no relative bound, and sums of estimates need one sign.
-    fn checked_quantile(&self, estimate: &Estimate, non_negative: bool) -> Result<f64> {
+    pub(super) fn checked_quantile(&self, estimate: &Estimate, non_negative: bool) -> Result<f64> {
         let &Estimate { value, lower, upper, .. } = estimate;
         let is_off = |end: f64| (value - end).abs() > self.epsilon * end.abs() * (1.0 + 1e-9);
         let is_relative = self.family.declaration().error == ErrorKind::RelativeValue;
@@ -96,34 +96,34 @@ impl<'a> Sketcher<'a> {
     }
 
     /// The key of an estimate, as one of the `count` that were sent.
-    fn checked_key(&self, estimate: &Estimate, count: usize) -> Result<usize> {
+    pub(super) fn checked_key(&self, estimate: &Estimate, count: usize) -> Result<usize> {
         let key = usize::try_from(estimate.key).ok().filter(|&key| key < count);
         key.ok_or_else(|| reason_of(self.family.set_aside("it listed a key that it was never given")))
     }
 }
 
 impl Items {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { offsets: vec![0], keys: Vec::new(), values: Vec::new() }
     }
 
-    fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.offsets.truncate(1);
         self.keys.clear();
         self.values.clear();
     }
 
-    fn push(&mut self, key: usize, weight: f64) {
+    pub(super) fn push(&mut self, key: usize, weight: f64) {
         self.keys.push(key as u64);
         self.values.push(weight);
     }
 
     /// Ends the items of one state.
-    fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         self.offsets.push(self.values.len() as u32);
     }
 
-    fn batch(&self) -> Batch<'_> {
+    pub(super) fn batch(&self) -> Batch<'_> {
         Batch { offsets: &self.offsets, keys: &self.keys, values: &self.values }
     }
 }

@@ -49,13 +49,17 @@ pub fn result_type(rules: &dyn Rules, fold: &Fold, argument: Option<ColumnType>)
 /// The quantiles of a group as its result. There are none if it has no values.
 pub fn quantile_result(fold: &Fold, found: Vec<f64>, of: ColumnType) -> Value {
     match fold {
-        Fold::Quantiles { ranks, as_list: true, .. } => {
-            Value::List((0..ranks.len()).map(|place| Value::Float(found.get(place).copied().unwrap_or(f64::NAN))).collect())
-        }
+        Fold::Quantiles { ranks, as_list: true, .. } => Value::List(
+            (0..ranks.len()).map(|place| Value::Float(found.get(place).copied().unwrap_or(f64::NAN))).collect(),
+        ),
         _ if found.is_empty() && of.nullable => Value::Null,
         _ => {
             let number = found.first().copied().unwrap_or(f64::NAN);
-            if matches!(of.kind, crate::model::Kind::Int { .. }) { Value::Int(number as i128) } else { Value::Float(number) }
+            if matches!(of.kind, crate::model::Kind::Int { .. }) {
+                Value::Int(number as i128)
+            } else {
+                Value::Float(number)
+            }
         }
     }
 }
@@ -102,7 +106,9 @@ fn whole(context: &Context, fold: &Fold, items: Vec<Item>, of: ColumnType) -> Re
             let end = u32::try_from(count).map_err(|_| Reason::OverBudget)?;
             let _room = context.store.reserve(count as usize * size_of::<f64>())?;
             let mut values = Vec::with_capacity(count as usize);
-            sorted()?.into_iter().for_each(|(number, count)| values.extend(std::iter::repeat_n(number, count as usize)));
+            sorted()?
+                .into_iter()
+                .for_each(|(number, count)| values.extend(std::iter::repeat_n(number, count as usize)));
             let operator = context.plugins.operator(name).ok_or(Reason::Internal)?;
             let results = operator.evaluate(&values, &[Window { start: 0, end }]).map_err(reason_of)?;
             results[0].map_or(Value::Null, Value::Float)

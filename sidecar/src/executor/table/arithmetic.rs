@@ -9,9 +9,9 @@ use crate::plan::{Function, Merge, Rules};
 pub fn widen(value: &Value, kind: Kind) -> Result<Value> {
     let widened = match (value, kind) {
         (Value::Int(_) | Value::Decimal(..), Kind::Float { .. }) => value.to_float().map(Value::Float),
-        (Value::Int(_) | Value::Decimal(..), Kind::Decimal { scale }) => {
-            value.aligned(&Value::Decimal(0, scale.unwrap_or(0))).map(|(digits, _, scale)| Value::Decimal(digits, scale))
-        }
+        (Value::Int(_) | Value::Decimal(..), Kind::Decimal { scale }) => value
+            .aligned(&Value::Decimal(0, scale.unwrap_or(0)))
+            .map(|(digits, _, scale)| Value::Decimal(digits, scale)),
         _ => Some(value.clone()),
     };
     widened.ok_or(Reason::Unsupported)
@@ -56,12 +56,12 @@ pub fn call(rules: &dyn Rules, function: Function, arguments: &[&Value], kind: K
         return own;
     }
     let result = match (function, arguments, kind) {
-        (Function::Cast(_), [&Value::Int(number)], _) => return fit(rules, number, kind),
+        (Function::Cast(_), [Value::Int(number)], _) => return fit(rules, *number, kind),
         (Function::Cast(_), [value], Kind::Float { bits: 64 }) => value.to_float().map(Value::Float),
         (_, _, Kind::Float { bits: 64 }) => floats(function, arguments).map(Value::Float),
         (_, _, Kind::Int { .. }) => return fit(rules, ints(function, arguments).ok_or(Reason::StoreVerdict)?, kind),
         (Function::Negate, [only], Kind::Decimal { .. }) => decimals(Function::Subtract, &Value::Int(0), only),
-        (Function::Abs, [&Value::Decimal(digits, scale)], _) => digits.checked_abs().map(|n| Value::Decimal(n, scale)),
+        (Function::Abs, [Value::Decimal(digits, scale)], _) => digits.checked_abs().map(|n| Value::Decimal(n, *scale)),
         (_, [left, right], Kind::Decimal { .. }) => decimals(function, left, right),
         _ => None,
     };

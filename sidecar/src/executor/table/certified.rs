@@ -4,11 +4,10 @@
 //! get exact totals, and the kth of those must be above the bound of all that remain, unlisted ones included. What a
 //! tile lacks of a candidate is fetched once, by a semi-join, and kept with the tile.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::exact::{Totals, finish};
-use super::tiles::{Plain, Reader, Summary};
+use super::tiles::{PaneRows, Plain, Reader, Summary};
 use super::{Fetch, Step};
 use crate::model::{Digest, Reason, Result, Slice, Table, Value};
 use crate::panes::{Dictionary, GroupPane, Held, Packed, Weigh};
@@ -78,7 +77,13 @@ impl Heaps<'_> {
     }
 
     /// What a tile has of the groups that its heap may have left out. If any is unknown, `likely` ones are fetched too.
-    fn complete(&self, tile: Slice, heap: &HeapPane, wanted: &[(u32, u32)], likely: &[u32]) -> Result<Option<Arc<Held<Fetched>>>> {
+    fn complete(
+        &self,
+        tile: Slice,
+        heap: &HeapPane,
+        wanted: &[(u32, u32)],
+        likely: &[u32],
+    ) -> Result<Option<Arc<Held<Fetched>>>> {
         let (scan, store) = (self.reader.scan, &self.reader.context.store);
         let is_unlisted = |id: &u32| heap.groups.ids.binary_search(id).is_err();
         let is_cut = |partition| heap.cutoffs.binary_search_by_key(partition, |cutoff| cutoff.0).is_ok();
@@ -132,7 +137,11 @@ impl Summary for Heaps<'_> {
         }
         let cutoff = |partition| lists.get(partition).map_or(0.0, |list| list.1);
         let excess = partitions.iter().zip(weights).map(|(own, weight)| weight.unwrap_or(0.0) - cutoff(own)).collect();
-        Ok(HeapPane { groups, excess, cutoffs: lists.into_iter().map(|(partition, list)| (partition, list.1)).collect() })
+        Ok(HeapPane {
+            groups,
+            excess,
+            cutoffs: lists.into_iter().map(|(partition, list)| (partition, list.1)).collect(),
+        })
     }
 }
 
@@ -147,19 +156,22 @@ struct Listed {
 struct Window<'a> {
     heaps: Heaps<'a>,
     panes: Vec<Arc<Held<HeapPane>>>,
-    edges: Vec<(Arc<Held<GroupPane>>, Range<usize>)>,
+    edges: Vec<PaneRows>,
 }
 
 impl Window<'_> {
     /// Every listed group, and for each partition the bound on the others, if there may be others.
     fn bounds(&self) -> Result<(Vec<Listed>, Vec<Option<f64>>)> {
-        let (Ranking { weight: column, nulls_first, .. }, mut slots) = (&self.heaps.listing, self.heaps.dictionary.slots());
+        let (Ranking { weight: column, nulls_first, .. }, mut slots) =
+            (&self.heaps.listing, self.heaps.dictionary.slots());
         let (mut excess, mut failure) = (Vec::new(), Ok(()));
         let mut add = |id, more: f64| {
             let slot = slots.of(id);
             if let Some(sum) = excess.get_mut(slot) { *sum += more } else { excess.push(more) }
         };
-        self.panes.iter().for_each(|pane| pane.groups.ids.iter().zip(&pane.excess).for_each(|(&id, &more)| add(id, more)));
+        self.panes
+            .iter()
+            .for_each(|pane| pane.groups.ids.iter().zip(&pane.excess).for_each(|(&id, &more)| add(id, more)));
         for (edge, rows) in &self.edges {
             edge.ids[rows.clone()].iter().for_each(|&id| add(id, 0.0));
             edge.measures[*column].each(rows.clone(), |row, value| match weight(value) {
@@ -202,7 +214,8 @@ impl Window<'_> {
             let fetched = self.heaps.complete(tile, heap, &wanted, likely)?;
             for &(id, _) in &wanted {
                 let mut panes = [&heap.groups].into_iter().chain(fetched.as_ref().map(|fetched| &fetched.groups));
-                let (slot, found) = (slots.of(id), panes.find_map(|pane| Some((pane, pane.ids.binary_search(&id).ok()?))));
+                let (slot, found) =
+                    (slots.of(id), panes.find_map(|pane| Some((pane, pane.ids.binary_search(&id).ok()?))));
                 found.into_iter().for_each(|(pane, row)| add(slot, pane, row));
             }
         }
@@ -228,7 +241,8 @@ pub fn read(reader: Reader, measures: &[usize], ranking: &Ranking, capacity: usi
     }
     let (mut leaders, mut likely) = (Vec::new(), Vec::new());
     for groups in listed.chunk_by_mut(|one, other| one.partition == other.partition) {
-        let (near, greater) = (groups.len().min(2 * k + 16), |one: &Listed, other: &Listed| other.upper.total_cmp(&one.upper));
+        let (near, greater) =
+            (groups.len().min(2 * k + 16), |one: &Listed, other: &Listed| other.upper.total_cmp(&one.upper));
         groups.select_nth_unstable_by(near - 1, greater);
         groups[..near].sort_unstable_by(greater);
         // Fetching is in vain if even the bound of the kth is no clear lead.

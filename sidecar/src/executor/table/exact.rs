@@ -1,11 +1,10 @@
 //! Reads every group of a window by merging its panes.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::Step;
 use super::arithmetic::{fit, merge};
-use super::tiles::{Plain, Reader};
+use super::tiles::{PaneRows, Plain, Reader};
 use crate::model::{Column, ColumnType, Reason, Result, Table, Value};
 use crate::panes::{Dictionary, GroupPane, Held, Packed};
 use crate::plan::{Merge, Rules};
@@ -39,7 +38,8 @@ impl Totals {
     }
 
     pub fn checked(self) -> Result<Vec<Value>> {
-        let has_cancelled = |(total, terms): (&Value, &f64)| matches!(total, Value::Float(sum) if sum.abs() < CANCELLED * terms);
+        let has_cancelled =
+            |(total, terms): (&Value, &f64)| matches!(total, Value::Float(sum) if sum.abs() < CANCELLED * terms);
         let imprecise = self.values.iter().zip(&self.magnitudes).any(has_cancelled).then_some(Reason::Imprecise);
         self.failure.or(imprecise).map_or(Ok(self.values), Err)
     }
@@ -58,7 +58,7 @@ impl Totals {
 fn totals(
     reader: Reader,
     dictionary: &Dictionary,
-    parts: &[(Arc<Held<GroupPane>>, Range<usize>)],
+    parts: &[PaneRows],
     measures: &[usize],
 ) -> Result<(Vec<u32>, Vec<Totals>)> {
     // Without keys there is one group, even of no rows.
@@ -67,13 +67,15 @@ fn totals(
     for &id in always.iter().chain(parts.iter().flat_map(|(pane, rows)| &pane.ids[rows.clone()])) {
         slots.of(id);
     }
-    let _room = reader.context.store.reserve(slots.ids.len() * (measures.len() + reader.keys()) * 3 * size_of::<Value>())?;
+    let _room =
+        reader.context.store.reserve(slots.ids.len() * (measures.len() + reader.keys()) * 3 * size_of::<Value>())?;
     let mut all = Vec::new();
     for &measure in measures {
         reader.context.check()?;
         let mut totals = Totals::new(reader.scan.rollup().measures[measure].merge, slots.ids.len());
         for (pane, rows) in parts {
-            pane.measures[measure].each(rows.clone(), |row, value| totals.add(reader.rules, slots.of(pane.ids[row]), value));
+            pane.measures[measure]
+                .each(rows.clone(), |row, value| totals.add(reader.rules, slots.of(pane.ids[row]), value));
         }
         all.push(totals);
     }
@@ -81,7 +83,13 @@ fn totals(
 }
 
 /// The table of these groups.
-pub fn finish(reader: Reader, dictionary: &Dictionary, ids: &[u32], totals: Vec<Totals>, measures: &[usize]) -> Result<Table> {
+pub fn finish(
+    reader: Reader,
+    dictionary: &Dictionary,
+    ids: &[u32],
+    totals: Vec<Totals>,
+    measures: &[usize],
+) -> Result<Table> {
     let mut table = dictionary.table(ids);
     for (totals, measure) in totals.into_iter().zip(measures) {
         table.columns.push(totals.finish(reader.rules, reader.scan.types()[reader.keys() + measure])?);

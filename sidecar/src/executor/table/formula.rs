@@ -31,7 +31,9 @@ pub fn match_by_hash(one: Kind, other: Kind) -> bool {
 fn can_compare(function: Function, one: Kind, other: Kind) -> bool {
     let is_number = |kind: Kind| kind.is_number() || kind == Kind::Bool;
     let is_ordered = matches!(function, Function::Equal | Function::NotEqual) || one.is_ordered() && other.is_ordered();
-    is_number(one) && is_number(other) || [one, other].contains(&Kind::Nothing) || is_ordered && match_by_hash(one, other)
+    is_number(one) && is_number(other)
+        || [one, other].contains(&Kind::Nothing)
+        || is_ordered && match_by_hash(one, other)
 }
 
 impl Evaluator<'_> {
@@ -48,7 +50,9 @@ impl Evaluator<'_> {
             Formula::Subquery(input) => {
                 let Column { of, values } = &*self.inputs[*input].columns[0];
                 let value = values.first().cloned().unwrap_or_default();
-                (values.len() <= 1).then(|| Column::new(of.kind.or_null(true), vec![value; rows])).ok_or(Reason::StoreVerdict)
+                (values.len() <= 1)
+                    .then(|| Column::new(of.kind.or_null(true), vec![value; rows]))
+                    .ok_or(Reason::StoreVerdict)
             }
             Formula::Among(value, input) => self.among(&*self.column(value)?, &self.inputs[*input].columns[0]),
             Formula::Call(function, arguments) => {
@@ -90,13 +94,15 @@ impl Evaluator<'_> {
             (Function::Or, _) if known.clone().any(|value| value.is_true()) => truth(true),
             (Function::Coalesce, _) => known.next().map_or(Ok(Value::Null), |value| widen(value, kind))?,
             (Function::Least | Function::Greatest, _) => {
-                let (merge, mut best) = (if function == Function::Least { Merge::Min } else { Merge::Max }, Value::Null);
+                let (merge, mut best) =
+                    (if function == Function::Least { Merge::Min } else { Merge::Max }, Value::Null);
                 known.try_for_each(|value| arithmetic::merge(rules, merge, &mut best, value))?;
                 widen(&best, kind)?
             }
-            (Function::Case, [branches @ .., otherwise]) => {
-                widen(branches.chunks(2).find(|branch| branch[0].is_true()).map_or(otherwise, |branch| branch[1]), kind)?
-            }
+            (Function::Case, [branches @ .., otherwise]) => widen(
+                branches.chunks(2).find(|branch| branch[0].is_true()).map_or(otherwise, |branch| branch[1]),
+                kind,
+            )?,
             (Function::NullIf, [value, other]) => {
                 let is_equal = !has_null && arithmetic::compare(rules, value, other) == Some(Ordering::Equal);
                 if is_equal { Value::Null } else { widen(value, kind)? }

@@ -13,6 +13,7 @@ mod tiles;
 
 use std::sync::Arc;
 
+pub use certified::MAY_WRAP;
 pub use scan::{Cover, Fetch, Step, TableScan, Tables};
 
 use self::formula::Evaluator;
@@ -36,9 +37,13 @@ pub fn apply(context: &Context, tables: &Tables, relation: &Relation, inputs: &[
     let _room = context.store.reserve(cells * size_of::<crate::model::Value>())?;
     let evaluator = Evaluator { rules, inputs: &inputs };
     context.store.hold(match relation {
-        Relation::Read { rollup, window, method } => {
-            read(context, rules, &**tables.scans.get(&(rollup.clone(), *window)).ok_or(Reason::Internal)?, rollup, method)?
-        }
+        Relation::Read { rollup, window, method } => read(
+            context,
+            rules,
+            &**tables.scans.get(&(rollup.clone(), *window)).ok_or(Reason::Internal)?,
+            rollup,
+            method,
+        )?,
         Relation::Project(formulas) => {
             let columns = formulas.iter().map(|formula| evaluator.column(formula)).collect::<Result<_>>()?;
             Table { columns, rows: inputs[0].rows }
@@ -58,7 +63,8 @@ pub fn apply(context: &Context, tables: &Tables, relation: &Relation, inputs: &[
 fn read(context: &Context, rules: &dyn Rules, scan: &dyn TableScan, rollup: &Rollup, method: &Method) -> Result<Table> {
     let measures = scan.rollup().serves(rollup).ok_or(Reason::Internal)?;
     let reader = tiles::Reader { context, rules, scan };
-    let in_feed = |ranking: &crate::plan::Ranking| crate::plan::Ranking { weight: measures[ranking.weight], ..ranking.clone() };
+    let in_feed =
+        |ranking: &crate::plan::Ranking| crate::plan::Ranking { weight: measures[ranking.weight], ..ranking.clone() };
     match method {
         Method::Exact => exact::read(reader, &measures),
         Method::Certified { ranking, capacity } => certified::read(reader, &measures, &in_feed(ranking), *capacity),

@@ -106,7 +106,12 @@ impl Sketching<'_> {
         let mut flush = |batch: &mut Items, groups: &mut Vec<u32>, counts: &mut Vec<u64>| {
             self.reader.context.check()?;
             let states = self.sketcher.family.build(self.sketcher.params, batch.batch()).map_err(reason_of)?;
-            panes.push(SketchPane { groups: groups.split_off(0), states, counts: counts.split_off(0), keys: Vec::new() });
+            panes.push(SketchPane {
+                groups: groups.split_off(0),
+                states,
+                counts: counts.split_off(0),
+                keys: Vec::new(),
+            });
             batch.clear();
             Ok(())
         };
@@ -138,7 +143,8 @@ impl Sketching<'_> {
     }
 
     fn merge(&self, panes: &[&SketchPane]) -> Result<SketchPane> {
-        let (groups, counts, states) = self.gathered(panes, |parts| self.sketcher.family.merge(self.sketcher.params, parts));
+        let (groups, counts, states) =
+            self.gathered(panes, |parts| self.sketcher.family.merge(self.sketcher.params, parts));
         let keys = key_set(panes.iter().flat_map(|pane| &pane.keys).copied());
         Ok(SketchPane { groups, states: states.map_err(reason_of)?, counts, keys })
     }
@@ -162,7 +168,8 @@ impl Sketching<'_> {
 
     /// The panes of the window: its interior, and its edges.
     fn window(&self) -> Result<Vec<Arc<Held<SketchPane>>>> {
-        let interior = self.reader.interior(self, |panes| self.merge(&Vec::from_iter(panes.iter().map(|pane| &***pane))))?;
+        let interior =
+            self.reader.interior(self, |panes| self.merge(&Vec::from_iter(panes.iter().map(|pane| &***pane))))?;
         let edges = self.reader.edges(Plain { ..self.plain })?;
         let items = edges.into_iter().map(|(edge, rows)| self.items(&edge, rows)).collect::<Result<Vec<_>>>()?;
         Ok(interior.into_iter().chain([self.reader.context.store.hold(self.sketch(items.concat())?)?]).collect())
@@ -170,7 +177,8 @@ impl Sketching<'_> {
 
     fn estimate(&self, panes: &[Arc<Held<SketchPane>>], ask: &Ask) -> Result<(Vec<u32>, Vec<u64>, Estimates)> {
         let panes: Vec<_> = panes.iter().map(|pane| &***pane).collect();
-        let (groups, counts, found) = self.gathered(&panes, |parts| self.sketcher.family.estimate(self.sketcher.params, parts, None, ask));
+        let (groups, counts, found) =
+            self.gathered(&panes, |parts| self.sketcher.family.estimate(self.sketcher.params, parts, None, ask));
         Ok((groups, counts, found.map_err(reason_of)?))
     }
 }
@@ -218,10 +226,12 @@ pub fn fold(reader: Reader, sketch: &Sketch, folding: &Folding, count: usize) ->
         let spread = |rank: f64| sample.map_or(0.0, |sample| (rank * (1.0 - rank) / sample).sqrt());
         let around = |rank: f64| [rank, (rank - spread(rank)).max(0.0), (rank + spread(rank)).min(1.0)];
         let ranks: Vec<_> = ranks.iter().flat_map(|rank| around(rank.0)).collect();
-        let (ids, counts, found) = sketching.estimate(&panes, &Ask::Quantiles(Quantiles { ranks: &ranks, method: *method }))?;
+        let (ids, counts, found) =
+            sketching.estimate(&panes, &Ask::Quantiles(Quantiles { ranks: &ranks, method: *method }))?;
         let value = |(row, count): (&[Estimate], u64)| {
             let checked = |near: &[Estimate]| {
-                let is_as_good = |sample| count as f64 > sample && near[1].upper <= near[0].value && near[0].value <= near[2].lower;
+                let is_as_good =
+                    |sample| count as f64 > sample && near[1].upper <= near[0].value && near[0].value <= near[2].lower;
                 let is_sound = is_exact(&near[0]) || sample.is_none_or(is_as_good);
                 if is_sound { sketching.sketcher.checked_quantile(&near[0], false) } else { Err(Reason::NoGuarantee) }
             };

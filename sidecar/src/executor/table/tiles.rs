@@ -11,6 +11,8 @@ use crate::plan::Rules;
 /// One fetch takes neighbouring tiles together until it is expected to give so many rows.
 const ROWS_PER_FETCH: usize = 200_000;
 
+pub type PaneRows = (Arc<Held<GroupPane>>, std::ops::Range<usize>);
+
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
     pub context: &'a Context,
@@ -91,7 +93,7 @@ impl Reader<'_> {
     }
 
     /// The cut tiles, each with the rows that are in the window.
-    pub fn edges(&self, plain: Plain) -> Result<Vec<(Arc<Held<GroupPane>>, std::ops::Range<usize>)>> {
+    pub fn edges(&self, plain: Plain) -> Result<Vec<PaneRows>> {
         let cover = self.scan.cover();
         let panes = self.panes(&Plain { step: Step::Instant, ..plain }, &cover.cut)?;
         Ok(panes.into_iter().map(|pane| (pane.clone(), pane.within(cover.window))).collect())

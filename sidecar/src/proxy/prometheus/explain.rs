@@ -20,8 +20,7 @@ use crate::source::prometheus::{Engine, Identity, Profile, Sources};
 
 pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow::Result<String> {
     let (query, mut out) = (parse_or_explain(text, &shared.plugins)?, String::new());
-    let declared =
-        config.query.iter().map(|query| Declared::new(query, &shared.plugins)).collect::<anyhow::Result<Vec<_>>>()?;
+    let declared = Declared::all(&config.query, &shared.plugins)?;
     let grid = Grid::instant(jiff::Timestamp::now().as_millisecond());
     let found = match (&config.prometheus, &query.plan) {
         (Some(store), Ok(plan)) => Some(look(Proxy::new(shared.clone(), store, &[])?, plan.clone(), grid).await),

@@ -88,8 +88,7 @@ impl Proxy {
         };
         let parsed = Cache::builder().max_capacity(shared.store.capacity() as u64 / PARSED.0).weigher(weigh);
         let parsed = parsed.eviction_policy(EvictionPolicy::lru()).build_with_hasher(Default::default());
-        let declared =
-            queries.iter().map(|query| Declared::new(query, &shared.plugins)).collect::<anyhow::Result<_>>()?;
+        let declared = Declared::all(queries, &shared.plugins)?;
         Ok(Arc::new(Self { scopes: Scopes::new(prometheus.clone()), shared, prometheus, declared, parsed }))
     }
 

@@ -52,7 +52,7 @@ impl<'a> Planning<'a> {
                 .shared
                 .accuracy
                 .iter()
-                .find(|rule| selector.metric() == Some(&rule.metric))
+                .find(|rule| rule.metric.is_some() && selector.metric() == rule.metric.as_deref())
                 .map(|rule| rule.grant()),
         };
         let pinned =

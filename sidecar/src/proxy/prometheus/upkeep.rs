@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use http::HeaderMap;
 
 use super::params::Params;
@@ -27,25 +27,18 @@ pub struct Declared {
 }
 
 impl Declared {
-    pub fn new(declared: &DeclaredQuery, plugins: &Registry) -> anyhow::Result<Self> {
-        let context = || format!("[[query]] `promql` {:?}", declared.promql);
-        let query = parse_or_explain(&declared.promql, plugins).with_context(context)?;
+    pub fn all(queries: &[DeclaredQuery], plugins: &Registry) -> anyhow::Result<Vec<Self>> {
+        queries.iter().filter_map(|query| Some(Self::new(query, query.promql.as_ref()?, plugins))).collect()
+    }
+
+    fn new(declared: &DeclaredQuery, text: &str, plugins: &Registry) -> anyhow::Result<Self> {
+        let context = || format!("[[query]] `promql` {text:?}");
+        let query = parse_or_explain(text, plugins).with_context(context)?;
         if let Err(reason) = &query.plan {
             anyhow::bail!("{}: expected a query that panes can answer. {}", context(), reason.in_words());
         }
-        let names: Vec<_> = plugins.families().map(|family| family.name()).chain([crate::planner::EXACT]).collect();
-        let is_known = declared.family.as_deref().is_none_or(|family| {
-            names.contains(&family)
-                || plugins.skipped().iter().any(|skipped| skipped.what.contains(&family.replace('-', "_")))
-        });
-        ensure!(
-            is_known,
-            "{}: `family` is {:?}, expected one of {}",
-            context(),
-            declared.family.as_deref().unwrap_or_default(),
-            names.join(", ")
-        );
-        Ok(Self { text: declared.promql.clone(), shape: query.shape, family: declared.family.clone() })
+        declared.check_family(plugins).with_context(context)?;
+        Ok(Self { text: text.into(), shape: query.shape, family: declared.family.clone() })
     }
 }
 

@@ -55,8 +55,8 @@ impl Catalog for Lookup<'_> {
 impl Ask {
     /// `cancelled` stops the run.
     pub fn terms(&self, patience: Patience, cancelled: CancellationToken) -> Terms {
-        let until = self.arrived + self.spared().mul_f64(FETCHING_SHARE);
-        let allowance = Allowance { until: (patience == Patience::BeatsTheStore).then_some(until), cancelled };
+        let until = (patience == Patience::BeatsTheStore).then(|| self.arrived + self.spared().mul_f64(FETCHING_SHARE));
+        let allowance = Allowance { until, gives_up: until, cancelled };
         Terms { asked: self.arrived, allowance }
     }
 
@@ -94,7 +94,9 @@ impl Scope {
         let counted = |rollup: &Rollup| self.feeds.groups(rollup).filter(|count| (1..1000).contains(count));
         let groups = |rollup: &Rollup| match rollup.keys.len() {
             0 => 1.0,
-            _ => counted(rollup).filter(|_| ask.granted == Granted::AsConfigured && rule(rollup).is_none()).map_or(ASSUMED_GROUPS, |count| count as f64),
+            _ => counted(rollup)
+                .filter(|_| ask.granted == Granted::AsConfigured && rule(rollup).is_none())
+                .map_or(ASSUMED_GROUPS, |count| count as f64),
         };
         let setting = TableSetting {
             plugins: &self.shared.plugins,
@@ -125,7 +127,9 @@ impl Scope {
             let table = executor::run_tables(&context, &candidate.plan, &tables);
             outcome = table.map(|table| Answer { table, guarantee: candidate.guarantee.clone() });
             match outcome {
-                Err(Reason::NoGuarantee | Reason::OverBudget | Reason::PluginFault) => ask.standing.lock().unable = place + 1,
+                Err(Reason::NoGuarantee | Reason::OverBudget | Reason::PluginFault) => {
+                    ask.standing.lock().unable = place + 1
+                }
                 Err(_) => break,
                 Ok(_) => {
                     self.follow(ask.key, &candidate.plan, &lowered.windows, ask.spared());

@@ -41,7 +41,8 @@ impl Scope {
             let old = earlier.and_then(|pace| pace.windows.get(place)).copied().unwrap_or_default();
             [window.start != old.start, window.end != old.end && window.end != FOREVER].map(|moved| is_live && moved)
         });
-        let pace = Pace { key, plan: plan.clone(), windows: windows.into(), moves: moves.collect(), asked: Instant::now() };
+        let pace =
+            Pace { key, plan: plan.clone(), windows: windows.into(), moves: moves.collect(), asked: Instant::now() };
         paces.retain(|old| old.key != key);
         paces.insert(0, pace.into());
         paces.truncate(MOST_PACES);
@@ -54,7 +55,8 @@ impl Scope {
         [passed + JITTER, (passed - JITTER).max(0)].into_iter().try_for_each(|shift| {
             let moved = |bound: Nanos, moves: bool| if moves { bound.saturating_add(shift) } else { bound };
             let windows = pace.windows.iter().zip(&pace.moves);
-            let windows = windows.map(|(window, moves)| Slice::new(moved(window.start, moves[0]), moved(window.end, moves[1])));
+            let windows =
+                windows.map(|(window, moves)| Slice::new(moved(window.start, moves[0]), moved(window.end, moves[1])));
             let (context, tables) = self.open(&pace.plan, &windows.collect::<Vec<_>>(), terms)?;
             executor::read_tables(&context, &pace.plan, &tables).map(drop)
         })
@@ -71,7 +73,8 @@ impl Followed for Scope {
     }
 
     fn prepare(&self, ahead: Duration) -> Result<()> {
-        let (terms, memory) = (Terms { asked: Instant::now() + ahead, allowance: Allowance::default() }, self.interest.memory());
+        let (terms, memory) =
+            (Terms { asked: Instant::now() + ahead, allowance: Allowance::default() }, self.interest.memory());
         self.paces.0.lock().retain(|pace| pace.asked.elapsed() < memory);
         let paces = self.paces.0.lock().clone();
         // One that fails is left until it is asked again, and the others go on.

@@ -8,12 +8,13 @@ use parking_lot::Mutex;
 use super::Session;
 use super::feed::Feed;
 use super::load::{Density, Loader, NS_PER_SAMPLE};
-use super::scan::{Allowance, FeedScan};
+use super::scan::FeedScan;
 use crate::executor::Scans;
 use crate::model::{Digest, Filter, MatchOp, Matcher, Millis, Reason, Result, Selector, Slice, Time};
 use crate::panes::{Held, Selection, SourceId};
 use crate::plan::Read;
 use crate::planner::SourceFacts;
+use crate::source::Allowance;
 
 /// A wider feed may take this many times as long to fill as a selector's own, since other queries share it.
 const WORTH_SHARING: u32 = 4;

@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::follower::Interest;
+use super::follower::Pace;
 use super::head::Head;
 use super::load::Loader;
-use super::scan::Allowance;
 use super::tiles::Tiles;
 use crate::model::{Digest, Filter, Millis, Result, Slice, Time};
 use crate::panes::{Held, Identity, Key, PaneStore, SamplePane, Selection, SeriesId, SourceId};
+use crate::source::Allowance;
+use crate::source::interest::Interest;
 
 /// One read fills at most this share of the pane store, and this many panes.
 const LOAD_SHARE: f64 = 0.125;
@@ -30,6 +31,7 @@ pub struct Feed {
     pub loader: Loader,
     pub state: Mutex<State>,
     pub interest: Interest,
+    pub(super) paces: Mutex<Vec<Pace>>,
     /// Held while sealed tiles load, so that concurrent asks share one load.
     loading: Mutex<()>,
     /// The same for the head.
@@ -41,7 +43,16 @@ impl Feed {
         let width = loader.density().pane_width(loader.session.prometheus().store.capacity());
         let state = Mutex::new(State { tiles: Tiles::new(width), head: None });
         let (loading, advancing) = Default::default();
-        Self { id: SourceId::fresh(), width, loader, state, interest: Interest::new(), loading, advancing }
+        Self {
+            id: SourceId::fresh(),
+            width,
+            loader,
+            state,
+            interest: Interest::new(),
+            paces: Mutex::default(),
+            loading,
+            advancing,
+        }
     }
 
     pub fn store(&self) -> &PaneStore {

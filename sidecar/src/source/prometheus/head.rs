@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::feed::{Feed, Pane};
-use super::scan::Allowance;
 use crate::model::{Millis, Reason, Result, Slice, Time};
+use crate::source::Allowance;
 
 /// How far the tail reaches into the future, where a pushed sample may lie.
 pub const HORIZON: Millis = 24 * 3_600_000;

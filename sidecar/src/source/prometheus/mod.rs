@@ -14,7 +14,6 @@ mod scan;
 mod session;
 mod signals;
 mod tiles;
-mod upstream;
 mod xor;
 
 use std::sync::Arc;
@@ -22,11 +21,12 @@ use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 
+pub use super::Allowance;
+pub use super::upstream::{Caller, Identity, Upstream};
 pub use catalog::{Scope, Sources};
 pub use profile::{Engine, Profile};
-pub use scan::{Allowance, FeedScan, Stamp};
+pub use scan::{FeedScan, Stamp};
 pub use session::Session;
-pub use upstream::{Caller, Identity, Upstream, UpstreamUrl};
 
 use crate::panes::PaneStore;
 

@@ -1,44 +1,17 @@
 //! One run's view of a feed.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use parking_lot::{Mutex, MutexGuard};
-use tokio_util::sync::CancellationToken;
+use std::time::Instant;
 
 use super::feed::{Feed, Pane};
 use super::head::{HORIZON, Head};
 use crate::executor::Scan;
 use crate::model::{Digest, Filter, Millis, Reason, Result, Slice, Time};
 use crate::panes::{Held, Identity, Key, Selection, SeriesId, SourceId};
+use crate::source::Allowance;
 
 /// A window of more tiles than this is left to the store.
 const MOST_TILES: i64 = 100_000;
-
-/// How long a run may wait for the store. Past that, forwarding is quicker.
-#[derive(Clone, Default)]
-pub struct Allowance {
-    /// No read starts that is not expected to end by then.
-    pub until: Option<Instant>,
-    /// A read that is still going then is broken off.
-    pub gives_up: Option<Instant>,
-    pub cancelled: CancellationToken,
-}
-
-impl Allowance {
-    pub fn afford(&self, time: Duration) -> Result<()> {
-        let is_late = !time.is_zero() && self.until.is_some_and(|until| Instant::now() + time > until);
-        if is_late { Err(Reason::Cold) } else { self.check() }
-    }
-
-    pub fn check(&self) -> Result<()> {
-        if self.cancelled.is_cancelled() { Err(Reason::Cancelled) } else { Ok(()) }
-    }
-
-    pub(super) fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Result<MutexGuard<'a, T>> {
-        self.until.map_or_else(|| Some(mutex.lock()), |until| mutex.try_lock_until(until)).ok_or(Reason::Cold)
-    }
-}
 
 /// The state of a feed that a result was made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

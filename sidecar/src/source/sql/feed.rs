@@ -134,7 +134,8 @@ impl TableScan for FeedScan {
     }
 
     fn turn(&self, tiles: &[Slice]) -> Result<MutexGuard<'_, ()>> {
-        let width = |tiles: &[Slice]| tiles.iter().filter(|tile| tile.end != FOREVER).map(|tile| tile.width()).sum::<i64>();
+        let width =
+            |tiles: &[Slice]| tiles.iter().filter(|tile| tile.end != FOREVER).map(|tile| tile.width()).sum::<i64>();
         let allowance = &self.terms.allowance;
         if allowance.until.is_some() && width(tiles) > (width(&self.cover.whole) / FETCHED_SHARE).max(4 * FINEST) {
             return Err(Reason::Cold);

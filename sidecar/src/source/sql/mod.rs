@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use changes::Changes;
-pub use feed::{FeedScan, Feeds};
+pub use feed::Feeds;
 pub use tiling::FINEST;
 
 use super::Allowance;
