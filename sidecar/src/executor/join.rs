@@ -99,7 +99,7 @@ fn check_unique(run: &Run, vector: &mut Vector, signature: &Grouping, matched: O
 }
 
 impl Matching<'_> {
-    fn pairs(&self, run: &Run, many: &SeriesSet, one: &SeriesSet, at_most: usize) -> Result<Arc<Held<Pairs>>> {
+    fn pairs(&self, run: &Run, many: &SeriesSet, one: &Arc<SeriesSet>, at_most: usize) -> Result<Arc<Held<Pairs>>> {
         let identity = derived_from_both(many, one, ("pairs", self));
         run.context.derived(identity, || {
             let signature = self.on.ignoring_name();

@@ -17,9 +17,12 @@ pub enum Clash {
 }
 
 impl Context {
-    pub fn groups(&self, series: &SeriesSet, by: &Grouping) -> Result<Arc<Held<Groups>>> {
+    pub fn groups(&self, series: &Arc<SeriesSet>, by: &Grouping) -> Result<Arc<Held<Groups>>> {
         let identity = series.derived(by);
-        self.derived(identity, || Ok(Groups::by(&series.labels, by, identity)))
+        let keeps_all = *by == Grouping::Without(Vec::new());
+        self.derived(identity, || {
+            Ok(if keeps_all { Groups::apart(series.clone()) } else { Groups::by(&series.labels, by, identity) })
+        })
     }
 }
 

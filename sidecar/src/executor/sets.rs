@@ -80,10 +80,8 @@ pub fn semi_join(run: &Run, scan: Arc<dyn Scan>, keys: &Vector, on: &Grouping) -
     // The store holds every selected series, however few of them are read here.
     run.add_load(selection.ids.len().saturating_mul(keys.steps));
     let groups = run.context.groups(&selection.series, on)?;
-    let mut is_wanted = vec![false; groups.count()];
-    for group in present.rows().filter_map(|(row, _)| groups.find(&present.series.labels[row])) {
-        is_wanted[group] = true;
-    }
+    let keys: foldhash::HashSet<_> = present.rows().map(|(row, _)| &present.series.labels[row]).collect();
+    let is_wanted: Vec<_> = groups.series.labels.iter().map(|labels| keys.contains(labels)).collect();
     let wanted = selection.ids.iter().zip(&groups.of_row).filter(|(_, group)| is_wanted[**group as usize]);
     scan.narrowed(wanted.map(|(&id, _)| id).collect())
 }

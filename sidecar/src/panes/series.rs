@@ -10,8 +10,6 @@ use crate::model::{Filter, Grouping, Labels, LabelsBuilder};
 /// A series' place in its source's table.
 pub type SeriesId = u32;
 
-const SHARED_LABELS_BYTES: usize = size_of::<Labels>() + 4 * size_of::<SeriesId>();
-
 /// Distinct label sets, numbered as they are first seen. It only grows.
 #[derive(Default)]
 pub struct SeriesTable {
@@ -97,7 +95,7 @@ impl Weigh for Selection {
 pub struct Groups {
     pub of_row: Vec<u32>,
     pub series: Arc<SeriesSet>,
-    numbers: HashTable<u32>,
+
     bytes: usize,
 }
 
@@ -110,28 +108,19 @@ impl Groups {
 
     pub fn by(rows: &[Labels], grouping: &Grouping, identity: Option<Identity>) -> Self {
         let (mut table, mut builder) = (SeriesTable::default(), LabelsBuilder::default());
-        let group_of = |labels: &Labels| {
-            if !builder.fill(grouping.project(labels)).equals(labels) {
-                return table.intern_built(&builder);
-            }
-            // The text is shared with the row, and counted there.
-            let (before, group) = (table.bytes, table.intern(labels.clone()));
-            table.bytes = table.bytes.min(before + SHARED_LABELS_BYTES);
-            group
-        };
-        let of_row = rows.iter().map(group_of).collect();
+        let of_row = rows.iter().map(|labels| table.intern_built(builder.fill(grouping.project(labels)))).collect();
         Self::from_table(of_row, table, identity)
     }
 
     fn from_table(of_row: Vec<u32>, table: SeriesTable, identity: Option<Identity>) -> Self {
         let bytes = table.bytes + size_of_val(&*of_row);
-        Self { of_row, series: Arc::new(SeriesSet { identity, labels: table.labels }), numbers: table.ids, bytes }
+        Self { of_row, series: Arc::new(SeriesSet { identity, labels: table.labels }), bytes }
     }
 
-    /// The group that has these labels.
-    pub fn find(&self, labels: &Labels) -> Option<usize> {
-        let found = self.numbers.find(labels.fingerprint(), |&group| *labels == self.series.labels[group as usize]);
-        found.map(|&group| group as usize)
+    /// Each row as a group of its own, under the labels that it has.
+    pub fn apart(series: Arc<SeriesSet>) -> Self {
+        let of_row = Vec::from_iter(0..series.labels.len() as u32);
+        Self { bytes: size_of_val(&*of_row), of_row, series }
     }
 
     pub fn count(&self) -> usize {

@@ -130,7 +130,7 @@ struct Gauges {
 }
 
 impl Gauges {
-    fn find(run: &Run, origin: usize, series: &SeriesSet, steps: usize) -> Result<Option<Self>> {
+    fn find(run: &Run, origin: usize, series: &Arc<SeriesSet>, steps: usize) -> Result<Option<Self>> {
         let names = run.context.groups(series, &Grouping::By(vec![METRIC_NAME.into()]))?;
         let is_counter = |name: &[u8]| COUNTER_SUFFIXES.iter().any(|suffix| name.ends_with(suffix.as_bytes()));
         let all = names.series.labels.iter().map(|labels| labels.get(METRIC_NAME));
