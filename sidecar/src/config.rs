@@ -11,7 +11,7 @@ use figment::providers::{Env, Format, Serialized, Toml};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::plan::TableRef;
-use crate::planner::{ErrorKind, Grant};
+use crate::planner::{EXACT, ErrorKind, Grant};
 use crate::plugins::Registry;
 use crate::source::upstream::UpstreamUrl;
 
@@ -107,7 +107,7 @@ impl Default for Config {
 impl DeclaredQuery {
     pub fn check_family(&self, plugins: &Registry) -> anyhow::Result<()> {
         let Some(family) = self.family.as_deref() else { return Ok(()) };
-        let names: Vec<_> = plugins.families().map(|family| family.name()).collect();
+        let names: Vec<_> = plugins.families().map(|family| family.name()).chain([EXACT]).collect();
         let is_skipped = plugins.skipped().iter().any(|skipped| skipped.what.contains(&family.replace('-', "_")));
         ensure!(names.contains(&family) || is_skipped, "`family` is {family:?}, expected one of {}", names.join(", "));
         Ok(())

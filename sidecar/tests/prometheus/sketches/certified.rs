@@ -91,7 +91,7 @@ fn skewed_data_is_certified_from_heaps_and_a_few_series() -> Result<()> {
     }
     let ask = Ask::instant(query, minute(2400));
     let (gateway, reads) = recorder(&store, |request| (request.uri().path() == REMOTE_READ).then_some(()))?;
-    let exact = config().start(store.url())?;
+    let exact = pinning(config(), "exact", &[query]).start(store.url())?;
     exact.client.ask(&ask.wait())?.by(Route::Panes)?;
     let pair = Pair::through(&gateway, store, &pinning(config(), FAMILY, &[query]))?;
     check_exact(&pair, &ask, "exact")?;
