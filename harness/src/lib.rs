@@ -12,6 +12,7 @@ mod live;
 mod mock;
 mod outermost;
 mod pair;
+pub mod postgres;
 mod process;
 mod programs;
 mod remote_write;

@@ -71,53 +71,64 @@ impl Package {
     }
 
     fn cached(&self) -> Result<PathBuf> {
-        let cache = dirs::cache_dir().context("this user has no cache directory")?.join("transom-stores");
-        let root = cache.join(format!("{}-{}", self.name, self.suite));
-        let program = root.join("usr/bin").join(self.name);
-        fs::create_dir_all(&cache)?;
-        // Tests run in many threads and processes. One fetches while the others wait.
-        let lock = File::create(root.with_extension("lock"))?;
-        lock.lock()?;
-        if !root.exists() {
-            eprintln!("Fetching {} from Debian {} into {}", self.name, self.suite, root.display());
-            let scratch = tempfile::tempdir_in(&cache)?;
-            let unpacked = self.unpack(scratch.path())?;
-            self.verify(&unpacked.join("usr/bin").join(self.name))?;
-            fs::rename(unpacked, &root)?;
-        }
-        Ok(program)
+        let cache = dirs::cache_dir().context("this user has no cache directory")?;
+        let root = cached(&cache, &format!("{}-{}", self.name, self.suite), |scratch| {
+            let source = format!("deb [signed-by={KEYRING}] {} {} main\n", mirror()?, self.suite);
+            fs::write(scratch.join("sources.list"), source)?;
+            let options = [
+                &*format!("Dir::Etc::SourceList={}/sources.list", scratch.display()),
+                "Dir::Etc::SourceParts=-",
+                // Without this, apt prefers an installed package of the same name and cannot download it.
+                "Dir::State::Status=/dev/null",
+            ];
+            let root = unpack(scratch, &options, &["download", self.name])?;
+            self.verify(&root.join("usr/bin").join(self.name)).map(|()| root)
+        })?;
+        Ok(root.join("usr/bin").join(self.name))
     }
+}
 
-    /// Has apt download the package with private lists, so that it checks the signatures but installs nothing and
-    /// needs no privileges.
-    fn unpack(&self, scratch: &Path) -> Result<PathBuf> {
-        fs::write(
-            scratch.join("sources.list"),
-            format!("deb [signed-by={KEYRING}] {} {} main\n", mirror()?, self.suite),
-        )?;
-        fs::create_dir_all(scratch.join("lists/partial"))?;
-        let folder = scratch.display();
-        let options = [
-            format!("Dir::Etc::SourceList={folder}/sources.list"),
-            "Dir::Etc::SourceParts=-".to_owned(),
-            format!("Dir::State::Lists={folder}/lists"),
-            format!("Dir::Cache={folder}"),
-            // Without this, apt prefers an installed package of the same name and cannot download it.
-            "Dir::State::Status=/dev/null".to_owned(),
-            "APT::Update::Error-Mode=any".to_owned(),
-            "Acquire::Languages=none".to_owned(),
-            "Acquire::Retries=3".to_owned(),
-        ];
-        for action in [&["update"][..], &["download", self.name]] {
-            let options = options.iter().flat_map(|option| ["-o", option]);
-            output_of(Command::new("apt-get").current_dir(scratch).args(options).args(action))?;
-        }
-        let mut files = fs::read_dir(scratch)?.flatten().map(|entry| entry.path());
-        let archive = files.find(|file| file.extension() == Some("deb".as_ref())).context("apt left no package")?;
-        let root = scratch.join("root");
-        output_of(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(&root))?;
-        Ok(root)
+/// The folder that `fetch` fills once, given a scratch folder.
+pub(crate) fn cached(cache: &Path, name: &str, fetch: impl FnOnce(&Path) -> Result<PathBuf>) -> Result<PathBuf> {
+    let cache = cache.join("transom-stores");
+    let root = cache.join(name);
+    fs::create_dir_all(&cache)?;
+    // Tests run in many threads and processes. One fetches while the others wait.
+    let lock = File::create(root.with_extension("lock"))?;
+    lock.lock()?;
+    if !root.exists() {
+        eprintln!("Fetching {name} into {}", root.display());
+        let scratch = tempfile::tempdir_in(&cache)?;
+        fs::rename(fetch(scratch.path())?, &root)?;
     }
+    Ok(root)
+}
+
+/// Has apt download packages with private lists, so that it checks the signatures but installs nothing and needs no
+/// privileges. Returns the folder that they are unpacked into.
+pub(crate) fn unpack(scratch: &Path, options: &[&str], download: &[&str]) -> Result<PathBuf> {
+    fs::create_dir_all(scratch.join("lists/partial"))?;
+    fs::create_dir_all(scratch.join("partial"))?;
+    let folder = scratch.display();
+    let usual = [
+        &*format!("Dir::State::Lists={folder}/lists"),
+        &format!("Dir::Cache={folder}"),
+        &format!("Dir::Cache::Archives={folder}"),
+        "Debug::NoLocking=true",
+        "APT::Update::Error-Mode=any",
+        "Acquire::Languages=none",
+        "Acquire::Retries=3",
+    ];
+    for action in [&["update"][..], download] {
+        let options = usual.iter().chain(options).flat_map(|option| ["-o", option]);
+        output_of(Command::new("apt-get").current_dir(scratch).args(options).args(action))?;
+    }
+    let (files, root) = (fs::read_dir(scratch)?.flatten().map(|entry| entry.path()), scratch.join("root"));
+    for archive in files.filter(|file| file.extension() == Some("deb".as_ref())) {
+        output_of(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(&root))?;
+    }
+    ensure!(root.exists(), "apt left no package");
+    Ok(root)
 }
 
 /// The Debian mirror in this machine's apt sources. It is found even if apt has never downloaded a list.
@@ -130,7 +141,7 @@ fn mirror() -> Result<String> {
 }
 
 /// Runs a command that must succeed, and returns all that it printed.
-fn output_of(command: &mut Command) -> Result<String> {
+pub(crate) fn output_of(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     ensure!(output.status.success(), "{command:?} failed:\n{printed}");

@@ -39,6 +39,11 @@ impl Config {
         self
     }
 
+    /// Adds a line to `[postgres]`, which is the section for an upstream of that scheme.
+    pub fn postgres(self, toml: &str) -> Config {
+        self.prometheus(toml)
+    }
+
     /// Adds a whole table, such as an `[[accuracy]]` or a `[[query]]`.
     pub fn table(mut self, toml: &str) -> Config {
         self.tables += &format!("{toml}\n");
@@ -74,9 +79,10 @@ impl Config {
         let Config { binary, top, prometheus, tables, files, variables, flags } = self;
         let (folder, listen, admin) = (tempfile::tempdir()?, free_address()?, free_address()?);
         let data = folder.path().join("data");
+        let section = if upstream.starts_with("postgres:") { "postgres" } else { "prometheus" };
         let config = format!(
             "data_dir = {data:?}\n{top}\n[admin]\nlisten = \"{admin}\"\n\n\
-             [prometheus]\nlisten = \"{listen}\"\nupstream = \"{upstream}\"\n{prometheus}\n{tables}"
+             [{section}]\nlisten = \"{listen}\"\nupstream = \"{upstream}\"\n{prometheus}\n{tables}"
         );
         fs::write(folder.path().join("config.toml"), config)?;
         for (name, content) in files {

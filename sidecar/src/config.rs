@@ -1,5 +1,7 @@
 //! Settings: defaults, then the file, then `TRANSOM_*` variables, then flags.
 
+mod postgres;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,13 +12,14 @@ use figment::Figment;
 use figment::providers::{Env, Format, Serialized, Toml};
 use serde::{Deserialize, Deserializer, de};
 
+pub use self::postgres::Postgres;
 use crate::plan::TableRef;
 use crate::planner::{EXACT, ErrorKind, Grant};
 use crate::plugins::Registry;
 use crate::source::upstream::UpstreamUrl;
 
-const SECTIONS: [&str; 2] = ["admin", "prometheus"];
 const LEAST_MEMORY: ByteSize = ByteSize::mib(128);
+const SECTIONS: [&str; 3] = ["admin", "postgres", "prometheus"];
 /// All that a `data_dir` may hold.
 const OWN_FILES: [&str; 2] = ["plugins", "lost+found"];
 
@@ -31,6 +34,7 @@ pub struct Config {
     pub plugin_dirs: Vec<PathBuf>,
     pub admin: Admin,
     pub prometheus: Option<Prometheus>,
+    pub postgres: Option<Postgres>,
     pub accuracy: Vec<Accuracy>,
     pub query: Vec<DeclaredQuery>,
 }
@@ -98,6 +102,7 @@ impl Default for Config {
             plugin_dirs: Vec::new(),
             admin: Admin { listen: loopback::<9199>() },
             prometheus: None,
+            postgres: None,
             accuracy: Vec::new(),
             query: Vec::new(),
         }
@@ -169,7 +174,7 @@ impl Config {
             ensure!(is_whole, "[prometheus]: expected both `cert_file` and `key_file`, or neither");
             ensure!(!prometheus.idle.is_zero(), "[prometheus]: `idle`: expected a duration above zero");
         }
-        Ok(())
+        self.postgres.iter().try_for_each(Postgres::check).context("[postgres]")
     }
 
     /// A relative path starts from the folder of the config file.
@@ -178,6 +183,7 @@ impl Config {
             .prometheus
             .iter_mut()
             .flat_map(|section| [&mut section.ca_file, &mut section.cert_file, &mut section.key_file]);
+        let files = files.chain(self.postgres.iter_mut().flat_map(Postgres::files));
         for path in files.flatten().chain(&mut self.plugin_dirs).chain([&mut self.data_dir]) {
             *path = folder.join(&*path);
         }
@@ -195,6 +201,12 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// The content of the file that an optional setting names.
+pub fn read(path: &Option<PathBuf>) -> anyhow::Result<Option<Vec<u8>>> {
+    let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    path.as_ref().map(read).transpose()
 }
 
 fn describe(error: &figment::Error) -> String {

@@ -34,6 +34,9 @@ struct Settings {
     /// The Prometheus to stand in front of
     #[arg(long, global = true, value_name = "URL")]
     prometheus: Option<String>,
+    /// The PostgreSQL to stand in front of
+    #[arg(long, global = true, value_name = "URL")]
+    postgres: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -61,7 +64,7 @@ pub fn run() -> anyhow::Result<()> {
     let Cli { settings, command } = Cli::parse();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("transom=info"));
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false).init();
-    let mut flags = vec![("prometheus.upstream", settings.prometheus)];
+    let mut flags = vec![("prometheus.upstream", settings.prometheus), ("postgres.upstream", settings.postgres)];
     if let Command::Serve { listen, admin_listen } = &command {
         let listeners = [("prometheus.listen", listen), ("admin.listen", admin_listen)];
         flags.extend(listeners.map(|(key, address)| (key, address.map(|address| address.to_string()))));
@@ -76,14 +79,24 @@ pub fn run() -> anyhow::Result<()> {
             runtime.block_on(async { serve::serve(start(&config)?, &config).await }).context(source)
         }
         Command::Explain { query } => {
-            let explanation =
-                runtime.block_on(async { proxy::prometheus::explain(start(&config)?, &config, &query).await })?;
+            let explanation = runtime.block_on(explain(&config, &query))?;
             Ok(std::io::stdout().write_all(explanation.as_bytes())?)
         }
     };
     // Loads in the background are not worth waiting for.
     runtime.shutdown_background();
     outcome
+}
+
+async fn explain(config: &Config, query: &str) -> anyhow::Result<String> {
+    let first = query.split(|letter: char| letter.is_whitespace() || letter == '(').find(|word| !word.is_empty());
+    let is_sql = first.is_some_and(|word| ["select", "with"].iter().any(|verb| word.eq_ignore_ascii_case(verb)));
+    match config.postgres {
+        Some(_) if is_sql || config.prometheus.is_none() => {
+            proxy::postgres::explain(start(config)?, config, query).await
+        }
+        _ => proxy::prometheus::explain(start(config)?, config, query).await,
+    }
 }
 
 fn start(config: &Config) -> anyhow::Result<Arc<Shared>> {

@@ -20,6 +20,14 @@ pub enum Reason {
     OtherSemantics,
     /// The store has no remote read, or closes it to this caller.
     NoRemoteRead,
+    /// The table's changes cannot be seen: enable logical decoding for the `upstream` role, or declare it `append_only`.
+    NoDecoding,
+    /// The table has no index that starts with the time column, so each pane would cost a scan of all of it.
+    Unindexed,
+    /// The session is inside a transaction.
+    InTransaction,
+    /// The query was sent behind another, or its rows are fetched in parts.
+    Pipelined,
     /// The query reads native histograms.
     NativeHistogram,
     /// The query has no lower bound on a time column.

@@ -29,17 +29,23 @@ pub enum Granted {
 
 /// What a request asks of Transom itself. An error names the header and the cause.
 pub fn wishes(headers: &HeaderMap) -> Result<(Mode, Granted), String> {
-    let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).trim().to_lowercase());
-    let mode = match text(MODE).as_deref() {
-        None | Some("") => Mode::Usual,
-        Some("bypass") => Mode::Bypass,
-        Some("wait") => Mode::Wait,
-        Some(other) => return Err(format!("X-Transom-Mode is `{other}`, expected `bypass` or `wait`")),
+    let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into());
+    read_wishes([("X-Transom-Mode", text(MODE)), ("X-Transom-Accuracy", text(ACCURACY))])
+}
+
+/// The mode and the accuracy, each with the name that the caller knows it by.
+pub fn read_wishes(wishes: [(&str, Option<String>); 2]) -> Result<(Mode, Granted), String> {
+    let [mode, accuracy] = wishes.map(|(name, text)| (name, text.unwrap_or_default().trim().to_lowercase()));
+    let mode = match &*mode.1 {
+        "" => Mode::Usual,
+        "bypass" => Mode::Bypass,
+        "wait" => Mode::Wait,
+        other => return Err(format!("{} is `{other}`, expected `bypass` or `wait`", mode.0)),
     };
-    let granted = match text(ACCURACY).as_deref() {
-        None | Some("") => Granted::AsConfigured,
-        Some("exact") => Granted::Nothing,
-        Some(grant) => Granted::This(grant.parse().map_err(|cause| format!("X-Transom-Accuracy: {cause}"))?),
+    let granted = match &*accuracy.1 {
+        "" => Granted::AsConfigured,
+        "exact" => Granted::Nothing,
+        grant => Granted::This(grant.parse().map_err(|cause| format!("{}: {cause}", accuracy.0))?),
     };
     Ok((mode, granted))
 }
@@ -54,14 +60,28 @@ pub enum Route {
 }
 
 impl Route {
-    /// Labels and counts a reply.
-    pub fn mark(&self, mut response: Response, metrics: &Metrics) -> Response {
-        let (route, reason) = match self {
+    /// The route's name, and the reason's if there is one.
+    pub fn names(&self) -> (&'static str, &'static str) {
+        match self {
             Self::Panes(_) | Self::Refused => ("panes", ""),
             Self::Steps => ("steps", ""),
             Self::Upstream(reason) => ("upstream", reason.name()),
-        };
+        }
+    }
+
+    pub fn accuracy(&self) -> String {
+        if let Self::Panes(Some(guarantee)) = self { guarantee.to_string() } else { "exact".into() }
+    }
+
+    pub fn count(&self, metrics: &Metrics) {
+        let (route, reason) = self.names();
         metrics.count_request(route, reason);
+    }
+
+    /// Labels and counts a reply.
+    pub fn mark(&self, mut response: Response, metrics: &Metrics) -> Response {
+        self.count(metrics);
+        let (route, reason) = self.names();
         let headers = response.headers_mut();
         headers.insert(ROUTE, HeaderValue::from_static(route));
         if !reason.is_empty() {

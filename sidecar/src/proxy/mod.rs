@@ -4,6 +4,7 @@ pub mod admin;
 mod forward;
 mod headers;
 mod plans;
+pub mod postgres;
 pub mod prometheus;
 pub mod server;
 #[allow(dead_code, unused_imports, reason = "no protocol calls it yet")]

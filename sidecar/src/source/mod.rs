@@ -2,6 +2,7 @@
 
 mod allowance;
 pub mod interest;
+pub mod postgres;
 pub mod prometheus;
 #[allow(dead_code, unused_imports, reason = "no store implements it yet")]
 pub mod sql;

@@ -46,6 +46,11 @@ pub trait Dialect: Rules {
     /// The value and the type of a literal.
     fn constant(&self, node: &Expr) -> Option<(Value, ColumnType)>;
 
+    /// The name by which `ORDER BY` knows an item without an alias, if it is more than a column.
+    fn implied_name(&self, _node: &Expr) -> Option<String> {
+        None
+    }
+
     /// Text of the same meaning for a constant whose spelling moves with the clock more often than its value does.
     fn steadied(&self, _node: &Expr) -> Option<String> {
         None

@@ -105,7 +105,7 @@ impl<'a> Lowering<'a> {
             match (&expr.form, &input) {
                 (Form::Word("*"), Input::Rows(rows)) => items.extend(rows.star(select)?),
                 (Form::Column(path), _) => items.push((expr.clone(), alias.clone().or(path.last().cloned()))),
-                _ => items.push((expr.clone(), alias.clone())),
+                _ => items.push((expr.clone(), alias.clone().or_else(|| self.dialect.implied_name(expr)))),
             }
         }
         let (names, shown) = (Vec::from_iter(items.iter().map(|item| item.1.clone())), items.len());

@@ -16,6 +16,7 @@ mod formulas;
 mod from;
 mod lower;
 mod parse;
+pub mod postgres;
 mod scan;
 mod syntax;
 mod tokens;

@@ -5,7 +5,7 @@ use transom_plugin_api::RankMethod;
 use transom_plugin_api::host::Window;
 
 use super::exact::Totals;
-use super::order::groups;
+use super::order::{groups, have_one_scale};
 use crate::executor::Context;
 use crate::executor::summary::reason_of;
 use crate::model::{Column, ColumnType, Reason, Result, Table, Value};
@@ -15,6 +15,10 @@ use crate::plan::{Fold, Folding, Merge, Rules};
 type Item<'a> = (&'a Value, u64);
 
 pub fn aggregate(context: &Context, rules: &dyn Rules, table: &Table, keys: usize, folds: &[Folding]) -> Result<Table> {
+    let counted = folds.iter().filter(|folding| folding.fold == Fold::Distinct).filter_map(|folding| folding.argument);
+    if !(0..keys).chain(counted).all(|column| have_one_scale(&[&table.columns[column]])) {
+        return Err(Reason::Imprecise);
+    }
     let groups = groups(table, &Vec::from_iter(0..keys));
     let firsts: Vec<_> = groups.iter().filter_map(|rows| rows.first().copied()).collect();
     let mut columns = Table { columns: table.columns[..keys].into(), rows: table.rows }.take(&firsts).columns;
@@ -72,7 +76,9 @@ fn whole(context: &Context, fold: &Fold, items: Vec<Item>, of: ColumnType) -> Re
         counts
     };
     let sorted = || {
-        let number = |&(value, count): &Item| Some((value.to_float().filter(|number| number.is_finite())?, count));
+        // An integer result must be one of the values, and a float cannot hold every 64-bit one.
+        let greatest = if matches!(of.kind, crate::model::Kind::Int { .. }) { 2f64.powi(53) } else { f64::INFINITY };
+        let number = |&(value, count): &Item| Some((value.to_float().filter(|number| number.abs() < greatest)?, count));
         let mut numbers = items.iter().map(number).collect::<Option<Vec<_>>>().ok_or(Reason::Unsupported)?;
         numbers.sort_unstable_by(|one, other| one.0.total_cmp(&other.0));
         Ok(numbers)

@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 
 use super::formula::{Evaluator, match_by_hash};
-use super::order::{RowKey, groups};
+use super::order::{RowKey, groups, have_one_scale};
 use crate::executor::Context;
-use crate::model::{Column, Reason, Result, Table, Value};
+use crate::model::{Column, Kind, Reason, Result, Table, Value};
 use crate::plan::{Formula, JoinKind, Rules};
 
 pub struct Join<'a> {
@@ -21,8 +21,10 @@ impl Join<'_> {
         let (left_keys, right_keys): (Vec<_>, Vec<_>) = self.on.iter().copied().unzip();
         let (is_of_groups, mut kinds) = (self.kind == JoinKind::Groups, self.on.iter());
         let can_match = |&(one, other): &(usize, usize)| {
-            let (one, other) = (left.columns[one].of, right.columns[other].of);
-            match_by_hash(one.kind, other.kind) && (!self.unites_keys || one == other)
+            let (one, other) = (&*left.columns[one], &*right.columns[other]);
+            let are_decimals = one.of.kind == other.of.kind && matches!(one.of.kind, Kind::Decimal { .. });
+            (match_by_hash(one.of.kind, other.of.kind) || are_decimals && have_one_scale(&[one, other]))
+                && (!self.unites_keys || one.of == other.of)
         };
         if !is_of_groups && !kinds.all(can_match) {
             return Err(Reason::Unsupported);

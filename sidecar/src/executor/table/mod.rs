@@ -50,7 +50,7 @@ pub fn apply(context: &Context, tables: &Tables, relation: &Relation, inputs: &[
         }
         Relation::Filter(formula) => inputs[0].take(&evaluator.rows_where(formula)?),
         Relation::Aggregate { keys, folds } => aggregate::aggregate(context, rules, inputs[0], *keys, folds)?,
-        Relation::Sort(keys) => order::sort(rules, inputs[0], keys)?,
+        Relation::Sort(keys) => order::sort(tables, inputs[0], keys)?,
         Relation::Limit { by, offset, count } => order::limit(inputs[0], by, *offset, count.unwrap_or(usize::MAX)),
         Relation::Join { kind, on, unites_keys, condition } => {
             let join = join::Join { rules, kind: *kind, on, unites_keys: *unites_keys, condition: condition.as_ref() };

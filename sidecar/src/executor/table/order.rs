@@ -1,12 +1,14 @@
 //! Groups, sorts and limits rows.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::Tables;
 use super::arithmetic::compare;
-use crate::model::{Reason, Result, Table, Value};
-use crate::plan::{Rules, SortKey};
+use crate::model::{Column, Kind, Reason, Result, Table, Value};
+use crate::plan::SortKey;
 
 /// One row's values in some columns, as the key of a map.
 #[derive(Clone, Copy)]
@@ -32,6 +34,13 @@ impl std::hash::Hash for RowKey<'_> {
     }
 }
 
+/// Whether equal values in these columns are written alike, which 1.0 and 1.00 are not.
+pub fn have_one_scale(columns: &[&Column]) -> bool {
+    let unscaled = columns.iter().filter(|column| column.of.kind == Kind::Decimal { scale: None });
+    let mut scales = unscaled.flat_map(|column| &column.values).filter_map(|value| Some(value.to_decimal()?.1));
+    scales.next().is_none_or(|first| scales.all(|scale| scale == first))
+}
+
 /// The ascending rows of each group, in the order of their first rows.
 pub fn groups(table: &Table, by: &[usize]) -> Vec<Vec<usize>> {
     if by.is_empty() {
@@ -48,14 +57,28 @@ pub fn groups(table: &Table, by: &[usize]) -> Vec<Vec<usize>> {
     groups
 }
 
-pub fn sort(rules: &dyn Rules, table: &Table, keys: &[SortKey]) -> Result<Table> {
-    if !keys.iter().all(|key| table.columns[key.column].of.kind.is_ordered()) {
-        return Err(Reason::Unsupported);
+/// A column that sorts as this one does in the store.
+fn sortable(tables: &Tables, column: &Arc<Column>) -> Result<Arc<Column>> {
+    if column.of.kind.is_ordered() {
+        return Ok(column.clone());
+    }
+    let scan = tables.scans.values().next().filter(|_| matches!(column.of.kind, Kind::Text { .. }));
+    let texts: Vec<_> = column.values.iter().filter(|value| !value.is_null()).collect();
+    let mut ranks = scan.ok_or(Reason::Unsupported)?.collate(&texts)?.into_iter().map(|rank| Value::Int(rank as i128));
+    let values =
+        column.values.iter().map(|value| if value.is_null() { None } else { ranks.next() }.unwrap_or_default());
+    Ok(Column::new(Kind::INT64.or_null(true), values.collect()))
+}
+
+pub fn sort(tables: &Tables, table: &Table, keys: &[SortKey]) -> Result<Table> {
+    let (rules, mut columns) = (tables.rules, table.columns.clone());
+    for key in keys {
+        columns[key.column] = sortable(tables, &columns[key.column])?;
     }
     let sets_nan_apart = !rules.nan_is_greatest();
     let apart = |value: &Value| if value.is_null() { 2 } else { u8::from(sets_nan_apart && value.is_nan()) };
     let by_key = |key: &SortKey, one: usize, other: usize| {
-        let values = &table.columns[key.column].values;
+        let values = &columns[key.column].values;
         let (order, is_reversed) = match (apart(&values[one]), apart(&values[other])) {
             (0, 0) => (compare(rules, &values[one], &values[other]).unwrap_or(Ordering::Equal), key.descending),
             (one, other) => (one.cmp(&other), key.nulls_first),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use crate::model::{ColumnType, Digest, Nanos, Result, Slice, Table};
+use crate::model::{ColumnType, Digest, Nanos, Result, Slice, Table, Value};
 use crate::panes::{Dictionary, Key};
 use crate::plan::{Ranking, Rollup, Rules};
 
@@ -74,4 +74,7 @@ pub trait TableScan: Send + Sync {
     fn turn(&self, tiles: &[Slice]) -> Result<MutexGuard<'_, ()>>;
 
     fn fetch(&self, fetch: &Fetch) -> Result<Table>;
+
+    /// For texts that are not `bytewise`, numbers that sort as the store sorts them.
+    fn collate(&self, texts: &[&Value]) -> Result<Vec<usize>>;
 }

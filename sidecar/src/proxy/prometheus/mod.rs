@@ -17,7 +17,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Context;
 use http::request::Parts;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
@@ -33,7 +32,7 @@ use self::scopes::Scopes;
 use self::upkeep::Declared;
 use super::headers::{Mode, Route, wishes};
 use super::{Response, Shared, forward};
-use crate::config;
+use crate::config::{self, read};
 use crate::model::{Digest, Reason, Result};
 use crate::promql::{Dialect, LONGEST_QUERY, Query};
 use crate::source::prometheus::{Identity, Prometheus, Upstream};
@@ -61,11 +60,6 @@ impl Proxy {
         config: &config::Prometheus,
         queries: &[config::DeclaredQuery],
     ) -> anyhow::Result<Arc<Self>> {
-        let read = |path: &Option<std::path::PathBuf>| {
-            path.as_ref()
-                .map(|path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display())))
-                .transpose()
-        };
         let certificate =
             read(&config.cert_file)?.zip(read(&config.key_file)?).map(|(chain, key)| [chain, key].join(&b'\n'));
         let prometheus = Arc::new(Prometheus {

@@ -57,7 +57,7 @@ impl Ask {
     pub fn terms(&self, patience: Patience, cancelled: CancellationToken) -> Terms {
         let until = (patience == Patience::BeatsTheStore).then(|| self.arrived + self.spared().mul_f64(FETCHING_SHARE));
         let allowance = Allowance { until, gives_up: until, cancelled };
-        Terms { asked: self.arrived, allowance }
+        Terms { asked: self.arrived, allowance, caller: None }
     }
 
     fn spared(&self) -> Duration {
@@ -140,7 +140,7 @@ impl Scope {
         outcome
     }
 
-    pub(super) fn open(&self, plan: &Plan, windows: &[Slice], terms: &Terms) -> Result<(Context, Tables<'_>)> {
+    pub fn open(&self, plan: &Plan, windows: &[Slice], terms: &Terms) -> Result<(Context, Tables<'_>)> {
         let mut tables = Tables { rules: self.feeds.store.dialect(), scans: Default::default() };
         for (_, node) in plan.nodes() {
             if let Op::Table(Relation::Read { rollup, window, .. }) = &node.op {

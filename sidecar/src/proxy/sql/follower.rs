@@ -73,8 +73,10 @@ impl Followed for Scope {
     }
 
     fn prepare(&self, ahead: Duration) -> Result<()> {
-        let (terms, memory) =
-            (Terms { asked: Instant::now() + ahead, allowance: Allowance::default() }, self.interest.memory());
+        let (terms, memory) = (
+            Terms { asked: Instant::now() + ahead, allowance: Allowance::default(), caller: None },
+            self.interest.memory(),
+        );
         self.paces.0.lock().retain(|pace| pace.asked.elapsed() < memory);
         let paces = self.paces.0.lock().clone();
         // One that fails is left until it is asked again, and the others go on.

@@ -15,6 +15,8 @@ pub struct Changes {
     everywhere: u64,
     /// By the start of a finest tile.
     marks: BTreeMap<Nanos, u64>,
+    /// Marks that have no end. Their generations ascend with their starts.
+    onward: BTreeMap<Nanos, u64>,
 }
 
 fn next_generation() -> u64 {
@@ -24,7 +26,7 @@ fn next_generation() -> u64 {
 
 impl Default for Changes {
     fn default() -> Self {
-        Self { everywhere: next_generation(), marks: BTreeMap::new() }
+        Self { everywhere: next_generation(), marks: BTreeMap::new(), onward: BTreeMap::new() }
     }
 }
 
@@ -41,8 +43,18 @@ impl Changes {
         self.marks.extend(slice.tiles(FINEST).map(|tile| (tile.start, generation)));
     }
 
+    pub fn mark_from(&mut self, start: Nanos) {
+        if self.onward.len() > MOST_MARKS {
+            return self.mark_all();
+        }
+        let start = Slice::around(start, FINEST).start;
+        self.onward.split_off(&start);
+        self.onward.insert(start, next_generation());
+    }
+
     /// `tile` is made of finest tiles.
     pub fn generation(&self, tile: Slice) -> u64 {
-        self.marks.range(tile.start..tile.end).map(|(_, &generation)| generation).fold(self.everywhere, u64::max)
+        let marks = self.marks.range(tile.start..tile.end).chain(self.onward.range(..tile.end).next_back());
+        marks.map(|(_, &generation)| generation).fold(self.everywhere, u64::max)
     }
 }

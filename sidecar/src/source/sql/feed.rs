@@ -10,7 +10,7 @@ use prometheus_client::metrics::counter::Counter;
 use super::tiling::{FINEST, cover};
 use super::{Changes, Store, Terms};
 use crate::executor::{Cover, Fetch, TableScan};
-use crate::model::{ColumnType, Digest, FOREVER, Reason, Result, Slice, Table};
+use crate::model::{ColumnType, Digest, FOREVER, Reason, Result, Slice, Table, Value};
 use crate::panes::{Dictionary, Key, PaneStore, SourceId};
 use crate::plan::Rollup;
 
@@ -141,6 +141,10 @@ impl TableScan for FeedScan {
             return Err(Reason::Cold);
         }
         allowance.lock(&self.feed.fetching)
+    }
+
+    fn collate(&self, texts: &[&Value]) -> Result<Vec<usize>> {
+        self.feeds.store.collate(texts, &self.terms)
     }
 
     fn fetch(&self, fetch: &Fetch) -> Result<Table> {

@@ -7,6 +7,7 @@ mod changes;
 mod feed;
 mod tiling;
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -16,7 +17,7 @@ pub use tiling::FINEST;
 
 use super::Allowance;
 use crate::executor::Fetch;
-use crate::model::{ColumnType, Nanos, Result, Slice, Table};
+use crate::model::{ColumnType, Nanos, Reason, Result, Slice, Table, Value};
 use crate::plan::Rollup;
 use crate::sql::{Dialect, Expr, TableInfo};
 
@@ -26,6 +27,8 @@ pub struct Terms {
     /// The answer must reflect all that the store committed `max_staleness` before this. A follower's is in the future.
     pub asked: Instant,
     pub allowance: Allowance,
+    /// For a store that reads on the caller's own session, its means to reach that. A follower has none.
+    pub caller: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// A store as one scope sees it. Calls block, and come from several threads at once.
@@ -53,4 +56,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Runs the rollup. The result is described at [`Fetch`].
     fn fetch(&self, rollup: &Rollup, fetch: &Fetch, terms: &Terms) -> Result<Table>;
+
+    /// See [`TableScan::collate`](crate::executor::TableScan::collate).
+    fn collate(&self, _texts: &[&Value], _terms: &Terms) -> Result<Vec<usize>> {
+        Err(Reason::Unsupported)
+    }
 }

@@ -1,0 +1,130 @@
+//! Decides a query's route within its session, and learns from the queries that are forwarded.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+use foldhash::HashMap;
+use tokio_util::sync::CancellationToken;
+
+use super::attempt::{Asked, Attempt, Outcome};
+use super::request::Request;
+use super::session::Session;
+use crate::model::{Digest, Reason};
+use crate::proxy::headers::Route;
+use crate::proxy::plans::COSTLY;
+use crate::source::postgres::line::{Line, Urgency};
+use crate::source::postgres::wire::write_report;
+
+const MOST_OUTLINES: usize = 256;
+const MOST_TABLES: usize = 4;
+
+struct Forwarded {
+    outline: Digest,
+    reason: Reason,
+    sent: Instant,
+    asked: Option<Asked>,
+}
+
+#[derive(Default)]
+pub struct Asking {
+    /// For each text without its digits: the reason to forward it unexamined, or nothing if it has ever been costly.
+    /// Even asking the session who it is would slow a quick query down.
+    outlines: HashMap<Digest, Option<Reason>>,
+    tables: Vec<String>,
+    forwarded: Option<Forwarded>,
+    /// Each warming on this session holds one.
+    warmings: Arc<()>,
+}
+
+impl Asking {
+    pub fn is_warming(&self) -> bool {
+        Arc::strong_count(&self.warmings) > 1
+    }
+}
+
+impl Session {
+    /// Answers or forwards the request in the first `len` bytes of the client's input.
+    pub(super) async fn consider(&mut self, len: usize) -> io::Result<()> {
+        let is_idle = self.relay.traffic.is_idle().then_some(()).ok_or(Reason::InTransaction);
+        let request = match is_idle.and_then(|()| Request::read(&self.relay.client.input[..len], &self.relay.traffic)) {
+            Ok(request) => request,
+            Err(reason) => {
+                self.relay.forward(reason, false);
+                return Ok(());
+            }
+        };
+        if std::mem::take(&mut self.relay.traffic.has_new_wish) {
+            self.asking.outlines.clear();
+        }
+        let outline = Digest::of(Vec::from_iter(request.text.bytes().filter(|byte| !byte.is_ascii_digit())));
+        let tried = match self.asking.outlines.get(&outline) {
+            Some(&Some(reason)) => Some((Outcome::Forwarded(reason), None)),
+            _ => self.attempt(request).await?,
+        };
+        let Some((outcome, asked)) = tried else {
+            self.refuse(len, "57014", "canceling statement due to user request");
+            return Ok(());
+        };
+        match outcome {
+            Outcome::Answered { instead, rows, route } => self.relay.answer(len, instead, rows, route),
+            Outcome::Refused(cause) => self.refuse(len, "22023", &cause),
+            Outcome::Forwarded(reason) => {
+                self.asking.forwarded = Some(Forwarded { outline, reason, sent: Instant::now(), asked });
+                self.relay.forward(reason, true);
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, len: usize, code: &str, cause: &str) {
+        let mut error = BytesMut::new();
+        write_report(&mut error, "ERROR", code, cause);
+        self.relay.answer(len, Bytes::new(), error.freeze(), Route::Refused);
+    }
+
+    /// Nothing if the client cancels the query.
+    async fn attempt(&mut self, request: Request) -> io::Result<Option<(Outcome, Option<Asked>)>> {
+        let (proxy, cancelled) = (self.proxy.clone(), CancellationToken::new());
+        let _stops_the_attempt = cancelled.clone().drop_guard();
+        let line = Line { errands: self.sender.clone(), urgency: Urgency::Awaited, prelude: [].into() };
+        let (tables, wrote) = (std::mem::take(&mut self.asking.tables), self.relay.traffic.finished);
+        let attempt = Attempt { proxy, request, line, tables, wrote, cancelled };
+        let working = self.proxy.postgres.runtime.spawn_blocking(|| attempt.run());
+        let Some(tried) = self.serving(working).await? else { return Ok(None) };
+        let (outcome, asked) = tried.unwrap_or((Outcome::Forwarded(Reason::Internal), None));
+        if let Some(asked) = &asked {
+            let names = asked.visit.tables.lock();
+            let latest = &names[names.len().saturating_sub(MOST_TABLES)..];
+            self.asking.tables = latest.iter().map(|(name, _)| name.clone()).collect();
+        }
+        if matches!(outcome, Outcome::Forwarded(Reason::Cold)) && !self.catch_up().await? {
+            return Ok(None);
+        }
+        Ok(Some((outcome, asked)))
+    }
+
+    /// Called when a query that `consider` forwarded has ended.
+    pub(super) fn learn(&mut self, has_succeeded: bool) {
+        let Some(Forwarded { outline, reason, sent, asked }) = self.asking.forwarded.take() else { return };
+        let (took, outlines) = (sent.elapsed(), &mut self.asking.outlines);
+        if outlines.len() >= MOST_OUTLINES {
+            outlines.clear();
+        }
+        let is_final =
+            asked.as_ref().map_or(matches!(reason, Reason::Unsupported | Reason::Unparsed), |it| it.is_usual);
+        if took >= COSTLY {
+            outlines.insert(outline, None);
+        } else if has_succeeded && is_final {
+            outlines.entry(outline).or_insert(Some(if reason == Reason::Cold { Reason::Cheap } else { reason }));
+        }
+        if let Some(asked) = asked.filter(|asked| has_succeeded && asked.ask.should_warm(reason, took)) {
+            let warming = self.asking.warmings.clone();
+            self.proxy.postgres.runtime.spawn_blocking(move || {
+                asked.warm();
+                drop(warming);
+            });
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The PostgreSQL proxy: gives each client a session of its own on the store, and answers from panes where it can.
+
+mod answer;
+mod attempt;
+mod encode;
+mod errands;
+mod explain;
+mod glance;
+mod handshake;
+mod relay;
+mod request;
+mod session;
+mod traffic;
+
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use foldhash::HashMap;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{Notify, Semaphore};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use explain::explain;
+
+use self::handshake::Gate;
+use self::session::Session;
+use super::sql::{Declared, Scope};
+use super::{Shared, server};
+use crate::config::{self, DeclaredQuery};
+use crate::source::postgres::tls::{self, Credentials};
+use crate::source::postgres::upstream::Upstream;
+use crate::source::postgres::{Postgres, View};
+
+/// The store's own default for authentication.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
+const MOST_SCOPES: u64 = 256;
+const TIDY_EVERY: Duration = Duration::from_secs(1);
+/// One relaying thread keeps about this many of the store's cores busy.
+const CORES_PER_RELAY: usize = 4;
+
+pub struct Proxy {
+    shared: Arc<Shared>,
+    postgres: Arc<Postgres>,
+    scopes: Cache<Vec<u8>, (Arc<Scope>, Arc<View>)>,
+    declared: Vec<Declared>,
+    idle: Duration,
+    gate: Gate,
+    acceptor: Option<TlsAcceptor>,
+    /// The one that clients are shown.
+    certificate: Option<CertificateDer<'static>>,
+    /// Whom to tell of a cancel request, by its key.
+    sessions: Mutex<HashMap<Vec<u8>, Arc<Notify>>>,
+    lingering: Semaphore,
+    leaving: Notify,
+}
+
+fn credentials(chain: &Option<PathBuf>, key: &Option<PathBuf>) -> anyhow::Result<Option<Credentials>> {
+    let files = config::read(chain)?.zip(config::read(key)?);
+    files.map(|(chain, key)| Credentials::from_pem(&chain, &key)).transpose()
+}
+
+impl Proxy {
+    /// Must be called inside the runtime. Nothing reaches the store until a client connects.
+    pub fn new(shared: Arc<Shared>, config: &config::Postgres, queries: &[DeclaredQuery]) -> anyhow::Result<Arc<Self>> {
+        let own = credentials(&config.cert_file, &config.key_file).context("`cert_file` and `key_file`")?;
+        let upstream = Upstream::new(config.upstream.clone(), config::read(&config.ca_file)?.as_deref(), own)?;
+        let shown_keys = "`listen_cert_file` and `listen_key_file`";
+        let shown = credentials(&config.listen_cert_file, &config.listen_key_file).context(shown_keys)?;
+        let certificate = shown.as_ref().and_then(|shown| shown.chain.first().cloned());
+        let acceptor = shown.map(tls::server).transpose().context(shown_keys)?.map(|tls| Arc::new(tls).into());
+        let postgres = Arc::new(Postgres {
+            upstream: Arc::new(upstream),
+            max_staleness: shared.max_staleness,
+            max_slot_lag: config.max_slot_lag.as_u64(),
+            append_only: config.append_only.clone(),
+            runtime: Handle::current(),
+            watches: Mutex::default(),
+        });
+        let scopes = Cache::builder().max_capacity(MOST_SCOPES).eviction_policy(EvictionPolicy::lru());
+        let (scopes, idle) = (scopes.time_to_idle(config.idle).build(), config.idle);
+        let declared = Declared::all(queries, &crate::sql::postgres::Postgres, &shared)?;
+        let (gate, (sessions, leaving)) = (Gate { clients: config.clients.clone() }, Default::default());
+        let lingering = Semaphore::new(1);
+        Ok(Arc::new(Self {
+            shared,
+            postgres,
+            scopes,
+            declared,
+            idle,
+            gate,
+            acceptor,
+            certificate,
+            sessions,
+            lingering,
+            leaving,
+        }))
+    }
+
+    /// Retires what no one asks for any more.
+    pub async fn keep_up(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(TIDY_EVERY).await;
+            self.scopes.run_pending_tasks();
+            self.scopes.iter().for_each(|(_, (scope, _))| scope.tidy());
+            self.postgres.tidy(self.idle);
+            self.shared.plans.retire_idle();
+        }
+    }
+
+    /// Serves until told to stop, then lets each session finish its transaction.
+    pub fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        stop: CancellationToken,
+    ) -> io::Result<impl Future<Output = ()>> {
+        let (sessions, drained) = (TaskTracker::new(), CancellationToken::new());
+        let count = std::thread::available_parallelism()?.get().div_ceil(CORES_PER_RELAY);
+        let relays = (0..count).map(|_| start_relay(drained.clone())).collect::<io::Result<Vec<_>>>()?;
+        Ok(async move {
+            for relay in relays.iter().cycle() {
+                let Some((stream, peer)) = server::accept(&listener, &stop).await else { break };
+                let (proxy, stream, stop) = (self.clone(), stream.into_std(), stop.child_token());
+                let session = async move { proxy.serve_client(TcpStream::from_std(stream?)?, peer, stop).await };
+                sessions.spawn_on(session, relay);
+            }
+            drop(listener);
+            sessions.close();
+            server::drain(sessions.wait()).await;
+            drained.cancel();
+        })
+    }
+
+    async fn serve_client(self: Arc<Self>, stream: TcpStream, peer: IpAddr, stop: CancellationToken) -> io::Result<()> {
+        rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+        let greeting = tokio::time::timeout(GREETING_TIMEOUT, self.greet(stream, peer));
+        if let Some(greeted) = stop.run_until_cancelled(greeting).await.transpose()?.transpose()?.flatten() {
+            Session::new(self, greeted).run(stop).await;
+        }
+        Ok(())
+    }
+
+    async fn cancel(&self, key: &[u8]) -> io::Result<()> {
+        // Were the query to end before the store has the request, that could strike the next one.
+        let delivered = self.postgres.upstream.cancel(key).await;
+        self.sessions.lock().get(key).inspect(|cancels| cancels.notify_waiters());
+        delivered
+    }
+
+    /// Ends Transom's own sessions. They start again with the next query that needs them.
+    fn leave_databases(&self) {
+        self.postgres.tidy(Duration::ZERO);
+        self.leaving.notify_waiters();
+    }
+}
+
+/// A thread of its own spares each relayed message the wake-ups with which a shared runtime spreads its work.
+fn start_relay(stopped: CancellationToken) -> io::Result<Handle> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name("relay".into()).spawn(move || runtime.block_on(stopped.cancelled()))?;
+    Ok(handle)
+}

@@ -1,0 +1,151 @@
+//! One client's session, from the store's first ReadyForQuery to its end.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use postgres_protocol::escape::escape_literal;
+use tokio::sync::{Notify, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use super::Proxy;
+use super::glance::Interest;
+use super::handshake::Greeted;
+use super::relay::{Pause, Relay};
+use crate::source::postgres::batch::Batch;
+use crate::source::postgres::line::Errand;
+use crate::source::postgres::wire::{write, write_report};
+
+/// How long a client must have been silent before its session is borrowed: the first of these, doubling up to
+/// the second while errands have to give way.
+const LULLS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(640));
+/// How long a session may outlast its client to finish building panes.
+const LINGER: Duration = Duration::from_secs(120);
+const LAST_WORDS: Duration = Duration::from_secs(5);
+/// Gives up what others could be waiting for, and tells whether the session takes a place that is rationed.
+const LET_GO: &str = "UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all(), rolconnlimit, datconnlimit
+    FROM pg_catalog.pg_roles, pg_catalog.pg_database
+    WHERE rolname OPERATOR(pg_catalog.=) session_user AND datname OPERATOR(pg_catalog.=) pg_catalog.current_database()";
+
+pub struct Session {
+    pub(super) proxy: Arc<Proxy>,
+    pub(super) relay: Relay,
+    pub(super) key: Vec<u8>,
+    pub(super) cancels: Arc<Notify>,
+    pub(super) sender: mpsc::UnboundedSender<Errand>,
+    pub(super) errands: mpsc::UnboundedReceiver<Errand>,
+    /// Errands for when the client is silent.
+    pub(super) waiting: VecDeque<Errand>,
+    pub(super) asking: super::answer::Asking,
+    lull: Duration,
+}
+
+impl Session {
+    pub fn new(proxy: Arc<Proxy>, greeted: Greeted) -> Self {
+        let Greeted { client, store, is_replication, key, settings } = greeted;
+        let mut relay = Relay::new(client, store, is_replication, proxy.shared.clone());
+        settings.iter().for_each(|report| relay.traffic.received(report.tag(), report.body()));
+        let ((sender, errands), (cancels, waiting, asking)) = (mpsc::unbounded_channel(), Default::default());
+        proxy.sessions.lock().insert(key.clone(), Arc::clone(&cancels));
+        Self { proxy, relay, key, cancels, sender, errands, waiting, asking, lull: LULLS.0 }
+    }
+
+    pub async fn run(mut self, stop: CancellationToken) {
+        let outcome = self.relay_until(&stop).await;
+        let _ = tokio::time::timeout(LAST_WORDS, self.relay.client.close()).await;
+        match outcome {
+            Ok(()) => {
+                let _ = stop.run_until_cancelled(tokio::time::timeout(LINGER, self.linger())).await;
+                write(&mut self.relay.store.output, b'X', |_| ());
+            }
+            Err(error) => tracing::trace!(%error, "a session ended"),
+        }
+        let _ = tokio::time::timeout(LAST_WORDS, self.relay.store.close()).await;
+    }
+
+    /// Succeeds if it leaves the store's session idle.
+    async fn relay_until(&mut self, stop: &CancellationToken) -> io::Result<()> {
+        let (mut stopped, mut is_stopping) = (std::pin::pin!(stop.cancelled()), false);
+        loop {
+            let wants_lull = is_stopping || !self.waiting.is_empty();
+            let lull = if is_stopping { LULLS.0 } else { self.lull };
+            tokio::select! {
+                biased;
+                pause = poll_fn(|context| self.relay.poll(context)) => match pause? {
+                    Pause::Before(Interest::Aggregate, len) => self.consider(len).await?,
+                    Pause::Before(interest, _) => {
+                        self.prepare_for(interest).await?;
+                        self.relay.release();
+                    }
+                    Pause::Timed(has_succeeded) => self.learn(has_succeeded),
+                    Pause::Left => return Ok(()),
+                },
+                errand = self.errands.recv() => self.waiting.extend(errand),
+                () = &mut stopped, if !is_stopping => is_stopping = true,
+                () = async { tokio::time::sleep(lull).await }, if wants_lull => {
+                    let is_in_transaction = self.relay.traffic.status != b'I';
+                    self.waiting.retain(|errand| !is_in_transaction && !errand.is_overdue());
+                    let is_silent = |at: Instant| is_stopping || at.elapsed() >= lull;
+                    if !self.relay.is_idle() || !self.relay.traffic.finished.is_none_or(is_silent) {
+                        continue;
+                    }
+                    if is_stopping {
+                        write_report(&mut self.relay.client.output, "FATAL", "57P01", "Transom is shutting down");
+                        return Ok(());
+                    }
+                    let gave_way = self.use_leisure(true).await?;
+                    self.lull = if gave_way { (2 * lull).min(LULLS.1) } else { LULLS.0 };
+                }
+            }
+        }
+    }
+
+    async fn prepare_for(&mut self, interest: Interest) -> io::Result<()> {
+        if interest == Interest::Database {
+            self.proxy.leave_databases();
+        } else if self.relay.traffic.status != b'E' {
+            // As settings of the store's, the labels can be read in any way that a client reads settings.
+            let (route, mut batch) = (&self.relay.route, Batch::default());
+            let (name, reason) = route.names();
+            batch.close();
+            for (label, value) in [("route", name), ("reason", reason), ("guarantee", &route.accuracy())] {
+                batch.command(&format!("SET transom.{label} = {}", escape_literal(value)));
+            }
+            drop(self.run_now(batch.sync()).await?);
+        }
+        Ok(())
+    }
+
+    /// A client that connects for each query would otherwise never get panes. One session at a time may stay on.
+    async fn linger(&mut self) -> io::Result<()> {
+        let proxy = self.proxy.clone();
+        let is_needed = self.asking.is_warming();
+        let Some(_place) = is_needed.then(|| proxy.lingering.try_acquire().ok()).flatten() else { return Ok(()) };
+        let let_go = self.run_now(Batch::default().query(LET_GO)).await?;
+        let limits = let_go.ok().and_then(|replies| replies.results.first()?.first());
+        if limits.is_none_or(|[_, role, database]| role != "-1" || database != "-1") {
+            return Ok(());
+        }
+        let stay = async {
+            while self.asking.is_warming() {
+                if self.waiting.is_empty() {
+                    self.waiting.extend(tokio::time::timeout(LULLS.0, self.errands.recv()).await.ok().flatten());
+                }
+                self.use_leisure(false).await?;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            stayed = stay => stayed,
+            () = proxy.leaving.notified() => proxy.postgres.upstream.cancel(&self.key).await,
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.proxy.sessions.lock().remove(&self.key);
+    }
+}

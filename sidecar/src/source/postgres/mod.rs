@@ -1,0 +1,72 @@
+//! PostgreSQL as a source.
+//!
+//! Rows are only ever read on a caller's own session, through a [`Line`](line::Line). The `upstream` role only watches:
+//! it decodes the log for the times that changed, and reads the catalog for what decoding does not show.
+
+pub mod batch;
+mod catalog;
+mod commits;
+mod decoding;
+mod ledger;
+pub mod line;
+pub mod login;
+mod policy;
+pub mod probe;
+mod rollups;
+mod sight;
+mod slot;
+mod store;
+mod texts;
+pub mod tls;
+pub mod upstream;
+pub mod values;
+mod watch;
+pub mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+pub use ledger::AppendOnly;
+pub use store::{View, Visit};
+
+use self::upstream::Upstream;
+use self::watch::Watch;
+
+pub struct Postgres {
+    pub upstream: Arc<Upstream>,
+    pub max_staleness: Duration,
+    pub max_slot_lag: u64,
+    pub append_only: Vec<AppendOnly>,
+    pub runtime: Handle,
+    /// By database.
+    pub watches: Mutex<HashMap<String, Arc<Watch>>>,
+}
+
+impl Postgres {
+    /// The watch over a database. None is started for a run that cannot wait for it.
+    fn watch(self: &Arc<Self>, database: &str, may_start: bool) -> Option<Arc<Watch>> {
+        let mut watches = self.watches.lock();
+        if may_start && !watches.contains_key(database) {
+            watches.insert(database.into(), Watch::start(self.clone(), database.into()).into());
+        }
+        watches.get(database).cloned()
+    }
+
+    /// Stops watching what no one has asked for within `idle`. With a watch go its sessions and its slot.
+    pub fn tidy(&self, idle: Duration) {
+        self.watches.lock().retain(|_, watch| watch.tidy(idle));
+    }
+}
+
+/// A cache that keeps the entries that were used last.
+pub fn recent<K, V>(capacity: u64) -> moka::sync::Cache<K, V>
+where
+    K: std::hash::Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    moka::sync::Cache::builder().max_capacity(capacity).eviction_policy(moka::policy::EvictionPolicy::lru()).build()
+}

@@ -1,0 +1,12 @@
+//! Runs the `transom` binary in front of a real PostgreSQL, which judges every answer.
+
+mod access;
+mod changes;
+mod drivers;
+mod meaning;
+mod plans;
+mod protocol;
+mod random;
+mod security;
+mod sessions;
+mod setup;
