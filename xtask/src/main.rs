@@ -38,6 +38,7 @@ fn test(arguments: &[String]) -> Result<()> {
     for kind in Kind::ALL {
         eprintln!("{kind}: {}", kind.program()?.display());
     }
+    eprintln!("PostgreSQL: {}", transom_harness::postgres::tool("postgres")?.get_program().display());
     // `cargo test` alone does not leave the plugin libraries that tests load. Selecting the same packages and
     // targets here makes both steps share one build of the dependencies.
     cargo::run(["build", "--workspace", "--lib", "--bins", "--tests"])?;

@@ -20,7 +20,7 @@ fn floats(description: &[u8]) -> Vec<(bool, bool)> {
 
 fn same_row(want: &[u8], got: &[u8], columns: &[(bool, bool)]) -> bool {
     let (want, got) = (values(want), values(got));
-    let same_value = |((want, got), &(is_float, is_binary)): ((&Option<&[u8]>, &Option<&[u8]>), _)| {
+    let same_value = |want: &Option<&[u8]>, got: &Option<&[u8]>, &(is_float, is_binary)| {
         let float = |value: Option<&[u8]>| match is_binary {
             true => Some(f64::from_be_bytes(value?.try_into().ok()?)),
             false => str::from_utf8(value?).ok()?.parse().ok(),
@@ -32,7 +32,7 @@ fn same_row(want: &[u8], got: &[u8], columns: &[(bool, bool)]) -> bool {
         };
         want == got || is_float && float(*want).zip(float(*got)).is_some_and(is_near)
     };
-    want.len() == got.len() && want.iter().zip(&got).zip(columns).all(same_value)
+    want.len() == got.len() && want.iter().zip(&got).zip(columns).all(|((want, got), of)| same_value(want, got, of))
 }
 
 /// Every byte must agree, but that a `float8` may differ by rounding. Rows must be in the same order.

@@ -7,7 +7,6 @@ mod plans;
 pub mod postgres;
 pub mod prometheus;
 pub mod server;
-#[allow(dead_code, unused_imports, reason = "no protocol calls it yet")]
 pub mod sql;
 
 use std::sync::Arc;

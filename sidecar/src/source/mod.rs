@@ -4,7 +4,6 @@ mod allowance;
 pub mod interest;
 pub mod postgres;
 pub mod prometheus;
-#[allow(dead_code, unused_imports, reason = "no store implements it yet")]
 pub mod sql;
 pub mod upstream;
 

@@ -3,6 +3,7 @@
 mod cases;
 mod dashboard;
 mod dense;
+mod postgres;
 mod rig;
 mod table;
 mod wide;
@@ -27,6 +28,10 @@ enum Scene {
     Dense,
     /// Top-k over twenty times the series, by the exact plan and certified
     Wide,
+    /// SQL aggregates on PostgreSQL, a moment later each time
+    Postgres,
+    /// `pgbench -S` on PostgreSQL, through pgbouncer and through Transom
+    Pgbench,
 }
 
 #[derive(clap::Args)]
@@ -40,6 +45,9 @@ pub struct Options {
     /// Series of each of the two main metrics
     #[arg(long, default_value_t = 10_000)]
     series: usize,
+    /// Rows in PostgreSQL
+    #[arg(long, default_value_t = 3_000_000)]
+    postgres_rows: u64,
     /// Hours of history, which is also the longest window
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..))]
     hours: u64,
@@ -72,6 +80,12 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if options.wants(Scene::Wide) {
         wrong += wide::run(options, &config)?;
+    }
+    if options.wants(Scene::Postgres) {
+        wrong += postgres::aggregates(options, &config)?;
+    }
+    if options.wants(Scene::Pgbench) {
+        postgres::forwarding(options, &config)?;
     }
     ensure!(wrong == 0, "{wrong} answers were wrong");
     Ok(())

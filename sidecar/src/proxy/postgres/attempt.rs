@@ -10,7 +10,7 @@ use super::request::{Extended, Request, Statement as Prepared};
 use super::{Proxy, encode};
 use crate::model::{Reason, Result};
 use crate::proxy::headers::{Granted, Mode, Route, read_wishes};
-use crate::proxy::sql::{Ask, Patience, Scope};
+use crate::proxy::sql::{Answer, Ask, Patience, Scope};
 use crate::source::postgres::batch::{Batch, Field, Format, OWN, Rows};
 use crate::source::postgres::line::{Line, Urgency};
 use crate::source::postgres::probe::Probe;
@@ -144,10 +144,10 @@ impl Attempt {
     }
 
     fn reply(&self, Asked { ask, scope, view, .. }: &Asked, described: &Rows, terms: &Terms) -> Result<(Bytes, Route)> {
-        let answer = scope.answer(ask, &scope.lower(ask, terms)?, terms)?;
-        let _room = self.proxy.shared.store.reserve(2 * answer.table.bytes())?;
+        let Answer { table, guarantee } = scope.answer(ask, &scope.lower(ask, terms)?, terms)?;
+        let _room = self.proxy.shared.store.reserve(2 * table.bytes())?;
         let (fields, mut out) = (Field::all(&described.description).ok_or(Reason::StoreError)?, BytesMut::new());
-        if let Some(guarantee) = &answer.guarantee {
+        if let Some(guarantee) = &guarantee {
             write_report(&mut out, "NOTICE", "00000", &format!("Transom estimated this result: {guarantee}"));
         }
         let formats = match &self.request.extended {
@@ -157,8 +157,8 @@ impl Attempt {
                 &[]
             }
         };
-        out.extend_from_slice(&encode::rows(&answer.table, &fields, formats, view, terms)?);
-        Ok((out.freeze(), Route::Panes(answer.guarantee)))
+        out.extend_from_slice(&encode::rows(&table, &fields, formats, view, terms)?);
+        Ok((out.freeze(), Route::Panes(guarantee)))
     }
 }
 

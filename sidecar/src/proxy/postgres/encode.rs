@@ -37,7 +37,10 @@ pub fn rows(table: &Table, fields: &[Field], formats: &[Format], view: &View, te
         out.put_u16(columns.len() as u16);
         for (of, format, values, printed) in &columns {
             let written = match (&values[row], format) {
-                (Value::Null, _) => Some(out.put_i32(-1)),
+                (Value::Null, _) => {
+                    out.put_i32(-1);
+                    continue;
+                }
                 (value, Format::Binary) => sized(&mut out, |out| of.encode(value, out)),
                 (value, Format::Text) if of.can_print(value, shortest) => sized(&mut out, |out| of.print(value, out)),
                 (value, Format::Text) => sized(&mut out, |out| printed.get(value).map(|text| out.put_slice(text))),

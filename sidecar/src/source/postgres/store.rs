@@ -21,6 +21,7 @@ use super::{Postgres, rollups};
 use crate::executor::Fetch;
 use crate::model::{ColumnType, Digest, Kind, Nanos, Reason, Reservation, Result, Slice, Table, Value};
 use crate::plan::{Merge, Rollup};
+use crate::source::Allowance;
 use crate::source::sql::{Changes, Store, Terms};
 use crate::sql::{Dialect, Expr, TableInfo, postgres};
 
@@ -87,8 +88,10 @@ impl View {
     }
 
     fn wait<T>(&self, terms: &Terms, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let cancelled = &terms.allowance.cancelled;
-        self.postgres.runtime.block_on(cancelled.run_until_cancelled(work)).unwrap_or(Err(Reason::Cancelled))
+        let Allowance { gives_up, cancelled, .. } = &terms.allowance;
+        let left = gives_up.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let timed = async { tokio::time::timeout(left, work).await.unwrap_or(Err(Reason::Cold)) };
+        self.postgres.runtime.block_on(cancelled.run_until_cancelled(timed)).unwrap_or(Err(Reason::Cancelled))
     }
 
     /// The result of one statement, which is run only in a session that `guard` finds unchanged before and after.

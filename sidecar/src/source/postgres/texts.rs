@@ -17,11 +17,13 @@ const MOST_BYTES: usize = 512 << 10;
 /// Sending more would take about as long as the query.
 const MOST_ASKED: usize = 200_000;
 
+type Printed = Arc<HashMap<Value, Vec<u8>>>;
+
 #[derive(Default)]
 pub struct Texts {
     ranks: Mutex<Arc<HashMap<Value, usize>>>,
     /// By type.
-    printed: Mutex<HashMap<u32, Arc<HashMap<Value, Vec<u8>>>>>,
+    printed: Mutex<HashMap<u32, Printed>>,
 }
 
 fn are_few<'a>(values: impl IntoIterator<Item = &'a Value>) -> bool {
@@ -62,7 +64,7 @@ impl View {
     }
 
     /// The text of these values, and perhaps of others.
-    pub fn printed(&self, of: Type, values: &[&Value], terms: &Terms) -> Result<Arc<HashMap<Value, Vec<u8>>>> {
+    pub fn printed(&self, of: Type, values: &[&Value], terms: &Terms) -> Result<Printed> {
         let mut known = self.texts.printed.lock().get(&of.oid).cloned().unwrap_or_default();
         let missing: HashSet<_> = values.iter().copied().filter(|value| !known.contains_key(value)).collect();
         if !missing.is_empty() {
