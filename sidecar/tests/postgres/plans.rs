@@ -15,7 +15,9 @@ const COSTLY: &str =
 fn await_panes(mut ask: impl FnMut() -> Result<String>) -> Result<()> {
     eventually(secs(60), || {
         std::thread::sleep(millis(100));
-        ask().and_then(|route| Ok(ensure!(route == "panes", route)))
+        let route = ask()?;
+        ensure!(route == "panes", route);
+        Ok(())
     })
 }
 
