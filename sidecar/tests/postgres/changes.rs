@@ -57,6 +57,14 @@ fn a_renamed_label_and_rows_at_infinity_show() -> Result<()> {
 }
 
 #[test]
+fn a_value_too_long_to_hold_breaks_neither_the_session_nor_the_watch() -> Result<()> {
+    let mut site = Site::events()?;
+    let mut pair = site.waiting("postgres")?;
+    change(&mut site, &mut pair, SUMS, "INSERT INTO events (at, pod) VALUES ('2024-03-10', repeat('x', 17 << 20))")?;
+    pair.check(&*windowed("SELECT count(DISTINCT pod) FROM events WHERE $W"), "over-budget").map(drop)
+}
+
+#[test]
 fn partitions_are_followed_as_they_come_and_go() -> Result<()> {
     let mut site = Site::events()?;
     site.admin.run(

@@ -68,7 +68,7 @@ fn pipelined_queries_are_answered_in_their_order() -> Result<()> {
     let (mut pair, count) = (site.waiting("postgres")?, windowed("SELECT count(*) FROM events WHERE $W"));
     let once = |script: Script| script.parse("", &count).run("", &[], false);
     pair.check(once(once(script()).sync()).sync(), "panes")?;
-    pair.check(once(once(script())).sync(), "pipelined")?;
+    pair.check(once(script()).run("", &[], true).sync(), "pipelined")?;
     pair.check(script().query(&count).query(&count), "panes")?;
     pair.check(once(script().message(b'C', &[b"Sgone\0"]).sync()).sync(), "panes")?;
     pair.check(script().query("SET TIME ZONE 'Asia/Tokyo'").query(&count), "pipelined").map(drop)

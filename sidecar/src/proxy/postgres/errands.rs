@@ -43,6 +43,7 @@ impl Session {
             let message = ready!(self.relay.store.poll_receive(context, LONGEST_HELD))?;
             match message.tag() {
                 b'D' if run.memory.is_err() => continue,
+                b'D' if message.is_cut() => run.memory = Err(Reason::OverBudget),
                 b'S' => drop(run.settings.insert(message.body().text().unwrap_or_default().into(), message.clone())),
                 b'Z' => run.status = message.body().0.first().copied().unwrap_or(b'E'),
                 b'A' => self.relay.client.output.extend_from_slice(&message.0),

@@ -112,6 +112,9 @@ impl Proxy {
                 (_, None | Some(request::OK | request::SASL_FINAL)) => {}
                 (_, Some(request::CLEARTEXT | request::MD5 | request::SASL | request::SASL_CONTINUE)) => {
                     let reply = client.receive_up_to(LONGEST_REQUEST).await?;
+                    if reply.is_cut() {
+                        return Err(malformed("password message"));
+                    }
                     if !can_bind && request == Some(request::SASL) && reply.body().text() == Some(BOUND_SCRAM) {
                         return refuse(&mut client, "28000", UNBINDABLE).await;
                     }

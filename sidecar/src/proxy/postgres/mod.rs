@@ -157,10 +157,12 @@ impl Proxy {
         delivered
     }
 
-    /// Ends Transom's own sessions. They start again with the next query that needs them.
-    fn leave_databases(&self) {
-        self.postgres.tidy(Duration::ZERO);
+    /// Ends Transom's own sessions in the databases that a statement names. They start again with the next query that needs them.
+    fn leave_databases(&self, statement: &str) -> Vec<String> {
+        let statement = statement.to_lowercase();
         self.leaving.notify_waiters();
+        let is_named = |database: &String, _: &mut _| statement.contains(&database.to_lowercase());
+        self.postgres.watches.lock().extract_if(is_named).map(|(database, _)| database).collect()
     }
 }
 

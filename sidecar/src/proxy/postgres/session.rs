@@ -14,7 +14,7 @@ use super::Proxy;
 use super::glance::Interest;
 use super::handshake::Greeted;
 use super::relay::{Pause, Relay};
-use crate::source::postgres::batch::Batch;
+use crate::source::postgres::batch::{Batch, Format};
 use crate::source::postgres::line::Errand;
 use crate::source::postgres::wire::{write, write_report};
 
@@ -24,6 +24,9 @@ const LULLS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_m
 /// How long a session may outlast its client to finish building panes.
 const LINGER: Duration = Duration::from_secs(120);
 const LAST_WORDS: Duration = Duration::from_secs(5);
+const SLOT_DROPS_WITHIN: Duration = Duration::from_secs(1);
+const OWN_SLOTS: &str = "SELECT 1 FROM pg_catalog.pg_replication_slots
+    WHERE database OPERATOR(pg_catalog.=) $1 AND pg_catalog.starts_with(slot_name, 'transom_')";
 /// Gives up what others could be waiting for, and tells whether the session takes a place that is rationed.
 const LET_GO: &str = "UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all(), rolconnlimit, datconnlimit
     FROM pg_catalog.pg_roles, pg_catalog.pg_database
@@ -75,8 +78,8 @@ impl Session {
                 biased;
                 pause = poll_fn(|context| self.relay.poll(context)) => match pause? {
                     Pause::Before(Interest::Aggregate, len) => self.consider(len).await?,
-                    Pause::Before(interest, _) => {
-                        self.prepare_for(interest).await?;
+                    Pause::Before(interest, len) => {
+                        self.prepare_for(interest, len).await?;
                         self.relay.release();
                     }
                     Pause::Timed(has_succeeded) => self.learn(has_succeeded),
@@ -102,9 +105,11 @@ impl Session {
         }
     }
 
-    async fn prepare_for(&mut self, interest: Interest) -> io::Result<()> {
+    async fn prepare_for(&mut self, interest: Interest, len: usize) -> io::Result<()> {
         if interest == Interest::Database {
-            self.proxy.leave_databases();
+            for database in self.proxy.leave_databases(&String::from_utf8_lossy(&self.relay.client.input[..len])) {
+                self.await_no_slot(&database).await?;
+            }
         } else if self.relay.traffic.status != b'E' {
             // As settings of the store's, the labels can be read in any way that a client reads settings.
             let (route, mut batch) = (&self.relay.route, Batch::default());
@@ -114,6 +119,19 @@ impl Session {
                 batch.command(&format!("SET transom.{label} = {}", escape_literal(value)));
             }
             drop(self.run_now(batch.sync()).await?);
+        }
+        Ok(())
+    }
+
+    /// The store waits for other sessions to leave a database, but not for a slot to be dropped.
+    async fn await_no_slot(&mut self, database: &str) -> io::Result<()> {
+        let (mut batch, began) = (Batch::default(), Instant::now());
+        batch.close().statement(OWN_SLOTS, &[database], Format::Text).sync();
+        while self.relay.traffic.is_idle() && began.elapsed() < SLOT_DROPS_WITHIN {
+            if !self.run_now(&batch).await?.is_ok_and(|replies| replies.results.iter().any(|slots| slots.len > 0)) {
+                break;
+            }
+            tokio::time::sleep(LULLS.0).await;
         }
         Ok(())
     }

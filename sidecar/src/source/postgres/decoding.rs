@@ -133,7 +133,7 @@ impl Transaction {
 pub struct Decoder(Transaction);
 
 impl Decoder {
-    /// Returns the transaction that this line ends, if any.
+    /// Returns the transaction that this line ends, if any. A line that cannot be read makes it opaque.
     pub fn add(&mut self, line: &[u8]) -> Option<Transaction> {
         // Anyone may emit a message, in or out of a transaction, with any bytes in it.
         if line.starts_with(b"message:") || line.starts_with(b"BEGIN") {

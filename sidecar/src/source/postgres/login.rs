@@ -94,7 +94,8 @@ impl Link {
         self.output.extend_from_slice(&batch.bytes);
         let mut replies = Replies::to(batch);
         while !replies.is_complete() {
-            replies.add(&self.receive().await?);
+            let message = self.receive().await?;
+            (!message.is_cut()).then(|| replies.add(&message)).ok_or(std::io::ErrorKind::OutOfMemory)?;
         }
         Ok(replies)
     }

@@ -113,7 +113,7 @@ async fn follow(
             (b'W', _) => is_streaming = true,
             (b'd', Some([b'w'])) => {
                 body.bytes(24).context("a change without its head")?;
-                if let Some(transaction) = decoder.add(body.0) {
+                if let Some(transaction) = decoder.add(if message.is_cut() { b"" } else { body.0 }) {
                     let mut committed = inbox.committed.lock();
                     ensure!(committed.len() < MOST_UNCLAIMED, "changes come faster than they are used");
                     committed.push(transaction);

@@ -56,13 +56,18 @@ pub fn write_report(out: &mut BytesMut, severity: &str, code: &str, text: &str) 
     });
 }
 
-/// A whole message, with its head.
+/// A message with its head.
 #[derive(Clone, Debug)]
 pub struct Message(pub Bytes);
 
 impl Message {
     pub fn tag(&self) -> u8 {
         self.0[0]
+    }
+
+    /// Whether it was too long to be held whole.
+    pub fn is_cut(&self) -> bool {
+        head(&self.0).is_ok_and(|head| head.is_some_and(|(_, length)| length > self.0.len()))
     }
 
     pub fn body(&self) -> Reader<'_> {
@@ -126,12 +131,21 @@ pub struct Link {
     /// Sent while the link is flushed or waits for a message.
     pub output: BytesMut,
     read_size: usize,
+    /// Of the message that is arriving.
+    dropped: usize,
     is_flushed: bool,
 }
 
 impl Link {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, input: BytesMut::new(), output: BytesMut::new(), read_size: READ_SIZES.0, is_flushed: true }
+        Self {
+            stream,
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+            read_size: READ_SIZES.0,
+            dropped: 0,
+            is_flushed: true,
+        }
     }
 
     /// Adds to `input`. The end of the stream is an error.
@@ -169,22 +183,28 @@ impl Link {
         poll_fn(|context| Pin::new(&mut self.stream).poll_shutdown(context)).await
     }
 
-    /// The next message, if all of it has arrived.
-    pub fn take(&mut self) -> io::Result<Option<Message>> {
-        match head(&self.input)? {
-            Some((_, length)) if length <= self.input.len() => Ok(Some(Message(self.input.split_to(length).freeze()))),
-            _ => Ok(None),
+    /// The next message, once all of it has arrived. Only its first `longest` bytes are kept.
+    fn take(&mut self, longest: usize) -> io::Result<Option<Message>> {
+        let Some((_, length)) = head(&self.input)? else { return Ok(None) };
+        let kept = length.min(longest);
+        let surplus = self.input.len().saturating_sub(kept).min(length - kept - self.dropped);
+        if surplus > 0 {
+            self.input.copy_within(kept + surplus.., kept);
+            self.input.truncate(self.input.len() - surplus);
+            self.dropped += surplus;
         }
+        if self.input.len() < kept || kept + self.dropped < length {
+            return Ok(None);
+        }
+        self.dropped = 0;
+        Ok(Some(Message(self.input.split_to(kept).freeze())))
     }
 
     /// Writes while it waits, so that a long request cannot deadlock with a long reply.
     pub fn poll_receive(&mut self, context: &mut Context, longest: usize) -> Poll<io::Result<Message>> {
         loop {
-            if let Some(message) = self.take()? {
+            if let Some(message) = self.take(longest)? {
                 return Poll::Ready(Ok(message));
-            }
-            if self.input.len() > longest {
-                return Poll::Ready(Err(io::Error::new(ErrorKind::OutOfMemory, "a message is too long to hold")));
             }
             let _ = self.poll_flush(context)?;
             ready!(self.poll_read(context))?;
