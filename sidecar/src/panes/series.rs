@@ -79,7 +79,8 @@ impl Selection {
         Self::of_ids(table, passing.map(|(id, _)| id).collect(), identity)
     }
 
-    pub fn of_ids(table: &[Labels], ids: Vec<SeriesId>, identity: Identity) -> Self {
+    pub fn of_ids(table: &[Labels], mut ids: Vec<SeriesId>, identity: Identity) -> Self {
+        ids.shrink_to_fit();
         let labels = ids.iter().map(|&id| table[id as usize].clone()).collect();
         Self { ids, series: Arc::new(SeriesSet { identity: Some(identity), labels }) }
     }
