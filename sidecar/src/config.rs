@@ -19,7 +19,7 @@ use crate::plugins::Registry;
 use crate::source::upstream::UpstreamUrl;
 
 const LEAST_MEMORY: ByteSize = ByteSize::mib(128);
-const SECTIONS: [&str; 3] = ["admin", "postgres", "prometheus"];
+const SECTIONS: [&str; 4] = ["admin", "clickhouse", "postgres", "prometheus"];
 /// All that a `data_dir` may hold.
 const OWN_FILES: [&str; 2] = ["plugins", "lost+found"];
 
@@ -35,6 +35,7 @@ pub struct Config {
     pub admin: Admin,
     pub prometheus: Option<Prometheus>,
     pub postgres: Option<Postgres>,
+    pub clickhouse: Option<ClickHouse>,
     pub accuracy: Vec<Accuracy>,
     pub query: Vec<DeclaredQuery>,
 }
@@ -53,6 +54,19 @@ pub struct Prometheus {
     pub upstream: UpstreamUrl,
     #[serde(default = "seconds::<60>", with = "humantime_serde")]
     pub recheck: Duration,
+    #[serde(default = "seconds::<900>", with = "humantime_serde")]
+    pub idle: Duration,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClickHouse {
+    #[serde(default = "loopback::<8223>")]
+    pub listen: SocketAddr,
+    pub upstream: UpstreamUrl,
     #[serde(default = "seconds::<900>", with = "humantime_serde")]
     pub idle: Duration,
     pub ca_file: Option<PathBuf>,
@@ -103,6 +117,7 @@ impl Default for Config {
             admin: Admin { listen: loopback::<9199>() },
             prometheus: None,
             postgres: None,
+            clickhouse: None,
             accuracy: Vec::new(),
             query: Vec::new(),
         }
@@ -169,21 +184,24 @@ impl Config {
         }
         let is_plain = |query: &DeclaredQuery| query.promql.is_some() != query.sql.is_some();
         ensure!(self.query.iter().all(is_plain), "[[query]]: expected either `promql` or `sql`");
-        if let Some(prometheus) = &self.prometheus {
-            let is_whole = prometheus.cert_file.is_some() == prometheus.key_file.is_some();
-            ensure!(is_whole, "[prometheus]: expected both `cert_file` and `key_file`, or neither");
-            ensure!(!prometheus.idle.is_zero(), "[prometheus]: `idle`: expected a duration above zero");
+        let prometheus = self.prometheus.iter().map(|it| ("prometheus", &it.cert_file, &it.key_file, it.idle));
+        let clickhouse = self.clickhouse.iter().map(|it| ("clickhouse", &it.cert_file, &it.key_file, it.idle));
+        for (section, certificate, key, idle) in prometheus.chain(clickhouse) {
+            let is_whole = certificate.is_some() == key.is_some();
+            ensure!(is_whole, "[{section}]: expected both `cert_file` and `key_file`, or neither");
+            ensure!(!idle.is_zero(), "[{section}]: `idle`: expected a duration above zero");
         }
         self.postgres.iter().try_for_each(Postgres::check).context("[postgres]")
     }
 
     /// A relative path starts from the folder of the config file.
     fn resolve_paths(&mut self, folder: &Path) {
+        let more = self.clickhouse.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.cert_file, &mut it.key_file]);
         let files = self
             .prometheus
             .iter_mut()
             .flat_map(|section| [&mut section.ca_file, &mut section.cert_file, &mut section.key_file]);
-        let files = files.chain(self.postgres.iter_mut().flat_map(Postgres::files));
+        let files = files.chain(more).chain(self.postgres.iter_mut().flat_map(Postgres::files));
         for path in files.flatten().chain(&mut self.plugin_dirs).chain([&mut self.data_dir]) {
             *path = folder.join(&*path);
         }

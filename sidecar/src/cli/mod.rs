@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::plugins::Registry;
 use crate::proxy::{self, Shared};
 
-/// A query accelerator: put it in front of Prometheus by changing one URL
+/// A query accelerator: put it in front of a store by changing one URL
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -37,6 +37,9 @@ struct Settings {
     /// The PostgreSQL to stand in front of
     #[arg(long, global = true, value_name = "URL")]
     postgres: Option<String>,
+    /// The HTTP interface of the ClickHouse to stand in front of
+    #[arg(long, global = true, value_name = "URL")]
+    clickhouse: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -64,7 +67,11 @@ pub fn run() -> anyhow::Result<()> {
     let Cli { settings, command } = Cli::parse();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("transom=info"));
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false).init();
-    let mut flags = vec![("prometheus.upstream", settings.prometheus), ("postgres.upstream", settings.postgres)];
+    let mut flags = vec![
+        ("prometheus.upstream", settings.prometheus),
+        ("postgres.upstream", settings.postgres),
+        ("clickhouse.upstream", settings.clickhouse),
+    ];
     if let Command::Serve { listen, admin_listen } = &command {
         let listeners = [("prometheus.listen", listen), ("admin.listen", admin_listen)];
         flags.extend(listeners.map(|(key, address)| (key, address.map(|address| address.to_string()))));
@@ -91,8 +98,11 @@ pub fn run() -> anyhow::Result<()> {
 async fn explain(config: &Config, query: &str) -> anyhow::Result<String> {
     let first = query.split(|letter: char| letter.is_whitespace() || letter == '(').find(|word| !word.is_empty());
     let is_sql = first.is_some_and(|word| ["select", "with"].iter().any(|verb| word.eq_ignore_ascii_case(verb)));
-    match config.postgres {
-        Some(_) if is_sql || config.prometheus.is_none() => {
+    match (&config.clickhouse, &config.postgres) {
+        (Some(section), _) if is_sql => {
+            proxy::clickhouse::Proxy::new(start(config)?, section, &config.query)?.explain(query).await
+        }
+        (_, Some(_)) if is_sql || config.prometheus.is_none() => {
             proxy::postgres::explain(start(config)?, config, query).await
         }
         _ => proxy::prometheus::explain(start(config)?, config, query).await,

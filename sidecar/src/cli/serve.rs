@@ -10,11 +10,11 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
-use crate::proxy::{Shared, admin, postgres, prometheus, server};
+use crate::proxy::{Shared, admin, clickhouse, postgres, prometheus, server};
 
 pub async fn serve(shared: Arc<Shared>, config: &Config) -> anyhow::Result<()> {
-    let has_store = config.prometheus.is_some() || config.postgres.is_some();
-    anyhow::ensure!(has_store, "no store is set: pass `--prometheus URL` or `--postgres URL`, or add their sections");
+    let has_store = config.prometheus.is_some() || config.postgres.is_some() || config.clickhouse.is_some();
+    anyhow::ensure!(has_store, "no store is set: pass `--prometheus URL`, `--clickhouse URL` or `--postgres URL`");
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (stop, mut servers, mut upkeep) = (CancellationToken::new(), Vec::new(), JoinSet::new());
     if let Some(section) = &config.prometheus {
@@ -31,6 +31,14 @@ pub async fn serve(shared: Arc<Shared>, config: &Config) -> anyhow::Result<()> {
         tracing::info!("serving {} on postgres://{}", section.upstream, listener.local_addr()?);
         upkeep.spawn(proxy.clone().keep_up());
         servers.push(tokio::spawn(proxy.serve(listener, stop.clone())?));
+    }
+    if let Some(section) = &config.clickhouse {
+        let proxy = clickhouse::Proxy::new(shared.clone(), section, &config.query)?;
+        let listener = bind("clickhouse", section.listen).await?;
+        tracing::info!("serving {} on http://{}", section.upstream, listener.local_addr()?);
+        upkeep.spawn(proxy.clone().keep_up());
+        let handle = move |request, peer| proxy.clone().handle(request, peer);
+        servers.push(tokio::spawn(server::serve(listener, stop.clone(), handle)));
     }
     // The admin listener comes last, so that it is ready only when all are.
     let admin = bind("admin", config.admin.listen).await?;

@@ -83,14 +83,19 @@ pub fn run(context: &Context, plan: &Plan, scans: &Scans, grid: Grid, semantics:
     Ok(Outcome { output, notes, load: Load { per_step, fixed: run.fixed_load.get() }, splits: run.splits.get() })
 }
 
-/// Runs a plan over tables that has been bound.
-pub fn run_tables(context: &Context, plan: &Plan, tables: &Tables) -> Result<Rows> {
+/// Runs a plan over tables that has been bound. If it ends in a limit, also says how many rows that was given.
+pub fn run_tables(context: &Context, plan: &Plan, tables: &Tables) -> Result<(Rows, Option<usize>)> {
     let (scans, semantics, grid) = (Scans::default(), Semantics::default(), Grid::instant(0));
     let run = Run { tables: Some(tables), ..Run::new(context, plan, &scans, &semantics) };
     let read = read_tables(context, plan, tables)?.into_iter();
     run.shared.borrow_mut().extend(read.map(|(id, rows)| ((id, grid), (Value::Table(rows), 0, false))));
-    let (Value::Table(rows), _) = run.evaluate(plan.root(), grid)? else { return Err(Reason::Internal) };
-    Ok(rows)
+    let table = |id| {
+        let (Value::Table(rows), _) = run.evaluate(id, grid)? else { return Err(Reason::Internal) };
+        run.shared.borrow_mut().insert((id, grid), (Value::Table(rows.clone()), 0, false));
+        Ok(rows)
+    };
+    let before_limit = plan.limited().map(table).transpose()?.map(|rows| rows.rows);
+    Ok((table(plan.root())?, before_limit))
 }
 
 /// Runs the leaves of a plan side by side, since each may wait for the store.

@@ -75,6 +75,11 @@ pub trait Rules: Send + Sync {
 
     /// Whether an outer join fills with NULL, and not with the zero of a type that has no NULL.
     fn fills_with_null(&self) -> bool;
+
+    /// What stands for no value in a type.
+    fn filler(&self, of: ColumnType) -> Option<Value> {
+        of.filler()
+    }
 }
 
 impl Formula {

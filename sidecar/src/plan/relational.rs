@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use transom_plugin_api::{RankMethod, Statistic};
 
-use super::{Formula, Number, Sketch};
+use super::{Formula, NodeId, Number, Op, Plan, Sketch};
 use crate::model::{Digest, Kind};
 
 /// A partial aggregation that the store can run for any slice of time. Its columns are the keys, then the measures.
@@ -148,6 +148,15 @@ pub enum JoinKind {
     Anti,
     /// An inner join of groups, in which NULL equals NULL.
     Groups,
+}
+
+impl Plan {
+    /// The input of the limit that a plan ends in.
+    pub fn limited(&self) -> Option<NodeId> {
+        let mut nodes = std::iter::successors(Some(&self[self.root()]), |node| Some(&self[*node.inputs.first()?]));
+        let last = nodes.find(|node| !matches!(node.op, Op::Table(Relation::Project(_))))?;
+        matches!(&last.op, Op::Table(Relation::Limit { by, .. }) if by.is_empty()).then(|| last.inputs[0])
+    }
 }
 
 impl Rollup {

@@ -2,12 +2,16 @@
 
 use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, stream};
-use http::HeaderMap;
 use http::header::{CONNECTION, HOST};
+use http::request::Parts;
+use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
-use super::headers::{ACCURACY, MODE};
+use super::Response;
+use super::headers::{ACCURACY, MODE, Route};
+use crate::model::Reason;
+use crate::source::upstream::{Identity, Upstream};
 
 /// Headers that are about one connection.
 const HOP_BY_HOP: [&str; 8] =
@@ -22,12 +26,42 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// A request's headers as the store gets them.
-pub fn for_the_store(mut headers: HeaderMap) -> HeaderMap {
+fn for_the_store(mut headers: HeaderMap) -> HeaderMap {
     remove_hop_by_hop(&mut headers);
     for name in [HOST.as_str(), MODE, ACCURACY] {
         headers.remove(name);
     }
     headers
+}
+
+/// `failure` words an error of Transom's own as the store's clients expect one.
+pub async fn pass_on(
+    upstream: &Upstream,
+    head: Parts,
+    body: Option<reqwest::Body>,
+    identity: Identity,
+    reason: Reason,
+    failure: impl FnOnce(StatusCode, &str) -> Response,
+) -> (Route, Response) {
+    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+    if !upstream.is_inside(target) {
+        return (Route::Refused, failure(StatusCode::BAD_REQUEST, "the path leads out of the upstream URL"));
+    }
+    let request = upstream.request(head.method, target, for_the_store(head.headers), identity);
+    let response = match if let Some(body) = body { request.body(body) } else { request }.send().await {
+        Ok(reply) => {
+            let mut response = Response::from(reply);
+            remove_hop_by_hop(response.headers_mut());
+            response
+        }
+        Err(error) => {
+            let error = anyhow::Error::from(error.without_url());
+            let cause = format!("Transom cannot reach the store: {}", error.root_cause());
+            tracing::debug!("{cause}");
+            failure(StatusCode::BAD_GATEWAY, &cause)
+        }
+    };
+    (Route::Upstream(reason), response)
 }
 
 pub fn streamed(body: Incoming) -> Option<reqwest::Body> {

@@ -1,6 +1,7 @@
 //! The listeners, and for each store the way from a request to its reply.
 
 pub mod admin;
+pub mod clickhouse;
 mod forward;
 mod headers;
 mod plans;
@@ -8,12 +9,14 @@ pub mod postgres;
 pub mod prometheus;
 pub mod server;
 pub mod sql;
+mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::Accuracy;
 use crate::metrics::Metrics;
+use crate::model::{Reason, Result};
 use crate::panes::PaneStore;
 use crate::plugins::Registry;
 
@@ -47,4 +50,9 @@ fn response(status: http::StatusCode, content_type: &'static str, body: impl Int
     *response.status_mut() = status;
     response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));
     response
+}
+
+/// Runs CPU work away from the I/O threads. A panic in it forwards the request.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or(Err(Reason::Internal))
 }

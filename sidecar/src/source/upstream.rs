@@ -1,6 +1,7 @@
 //! The way to the store, and who a request to it is made as.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -95,6 +96,14 @@ pub struct Upstream {
 }
 
 impl Upstream {
+    /// The files are of the authorities, the certificate and its key.
+    pub fn with_files(url: UpstreamUrl, files: [&Option<PathBuf>; 3]) -> anyhow::Result<Self> {
+        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let [authorities, chain, key] = files.map(|path| path.as_ref().map(read).transpose());
+        let certificate = chain?.zip(key?).map(|(chain, key)| [chain, key].join(&b'\n'));
+        Self::new(url, authorities?.as_deref(), certificate.as_deref())
+    }
+
     /// `authorities` and `certificate` are PEM; the latter holds its key too.
     pub fn new(url: UpstreamUrl, authorities: Option<&[u8]>, certificate: Option<&[u8]>) -> anyhow::Result<Self> {
         let builder = || {

@@ -10,6 +10,7 @@
 //! The store's description also stands for its verdict on the text: lowering assumes a query that the store accepts.
 
 mod aggregation;
+pub mod clickhouse;
 mod dialect;
 mod expression;
 mod formulas;

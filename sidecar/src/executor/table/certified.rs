@@ -55,8 +55,7 @@ struct Heaps<'a> {
 }
 
 fn weight(value: &Value) -> Result<f64> {
-    let may_wrap = value.to_int().is_some_and(|weight| weight < MAY_WRAP);
-    value.to_float().filter(|weight| weight.is_finite() && !may_wrap).ok_or(Reason::NoGuarantee)
+    value.to_float().filter(|weight| (MAY_WRAP as f64..f64::INFINITY).contains(weight)).ok_or(Reason::NoGuarantee)
 }
 
 impl Heaps<'_> {

@@ -46,7 +46,7 @@ impl Totals {
 
     pub fn finish(self, rules: &dyn Rules, of: ColumnType) -> Result<Arc<Column>> {
         let finished = |total| match total {
-            Value::Null => of.filler().ok_or(Reason::Unsupported),
+            Value::Null => rules.filler(of).ok_or(Reason::Unsupported),
             Value::Int(number) => fit(rules, number, of.kind),
             other => Ok(other),
         };

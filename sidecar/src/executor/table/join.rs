@@ -66,7 +66,7 @@ impl Join<'_> {
                 let value = |pair: &[Option<usize>; 2]| match (pair[side], twin.zip(pair[1])) {
                     (Some(row), _) => Ok(column.values[row].clone()),
                     (None, Some((key, row))) => Ok(right.columns[key.1].values[row].clone()),
-                    (None, None) => of.filler().ok_or(Reason::Unsupported),
+                    (None, None) => self.rules.filler(of).ok_or(Reason::Unsupported),
                 };
                 columns.push(Column::new(of, rows.iter().map(value).collect::<Result<_>>()?));
             }

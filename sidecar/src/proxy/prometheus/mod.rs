@@ -31,8 +31,8 @@ use self::routing::Ask;
 use self::scopes::Scopes;
 use self::upkeep::Declared;
 use super::headers::{Mode, Route, wishes};
-use super::{Response, Shared, forward};
-use crate::config::{self, read};
+use super::{Response, Shared, forward, off_thread};
+use crate::config;
 use crate::model::{Digest, Reason, Result};
 use crate::promql::{Dialect, LONGEST_QUERY, Query};
 use crate::source::prometheus::{Identity, Prometheus, Upstream};
@@ -60,13 +60,10 @@ impl Proxy {
         config: &config::Prometheus,
         queries: &[config::DeclaredQuery],
     ) -> anyhow::Result<Arc<Self>> {
-        let certificate =
-            read(&config.cert_file)?.zip(read(&config.key_file)?).map(|(chain, key)| [chain, key].join(&b'\n'));
         let prometheus = Arc::new(Prometheus {
-            upstream: Upstream::new(
+            upstream: Upstream::with_files(
                 config.upstream.clone(),
-                read(&config.ca_file)?.as_deref(),
-                certificate.as_deref(),
+                [&config.ca_file, &config.cert_file, &config.key_file],
             )?,
             store: shared.store.clone(),
             max_staleness: shared.max_staleness,
@@ -142,31 +139,9 @@ impl Proxy {
         identity: Identity,
         reason: Reason,
     ) -> (Route, Response) {
-        let (upstream, target) =
-            (&self.prometheus.upstream, head.uri.path_and_query().map_or("/", |target| target.as_str()));
-        if !upstream.is_inside(target) {
-            return (
-                Route::Refused,
-                encode::error(StatusCode::BAD_REQUEST, "bad_data", "the path leads out of the upstream URL"),
-            );
-        }
-        let request = upstream.request(head.method, target, forward::for_the_store(head.headers), identity);
-        let response = match if let Some(body) = body { request.body(body) } else { request }.send().await {
-            Ok(reply) => {
-                let mut response = Response::from(reply);
-                forward::remove_hop_by_hop(response.headers_mut());
-                response
-            }
-            Err(error) => {
-                let cause = format!(
-                    "Transom cannot reach the store: {}",
-                    anyhow::Error::from(error.without_url()).root_cause()
-                );
-                tracing::debug!("{cause}");
-                encode::error(StatusCode::BAD_GATEWAY, "unavailable", &cause)
-            }
-        };
-        (Route::Upstream(reason), response)
+        let kind = |status| if status == StatusCode::BAD_REQUEST { "bad_data" } else { "unavailable" };
+        let failure = |status, cause: &str| encode::error(status, kind(status), cause);
+        forward::pass_on(&self.prometheus.upstream, head, body, identity, reason, failure).await
     }
 
     async fn parse(&self, text: &str, dialect: Dialect) -> Result<Arc<Query>> {
@@ -181,9 +156,4 @@ impl Proxy {
         self.parsed.insert(key, query.clone());
         query
     }
-}
-
-/// Runs CPU work away from the I/O threads. A panic in it forwards the request.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or(Err(Reason::Internal))
 }

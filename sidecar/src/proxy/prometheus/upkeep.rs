@@ -1,23 +1,21 @@
 //! Background work: builds the panes of declared queries, and retires what nobody asks for.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Context;
 use http::HeaderMap;
 
+use super::Proxy;
 use super::params::Params;
 use super::routing::Ask;
-use super::{Proxy, off_thread};
 use crate::config::DeclaredQuery;
 use crate::model::{Digest, Result};
 use crate::plugins::Registry;
 use crate::promql::{Dialect, Query};
 use crate::proxy::headers::{Granted, Mode};
+use crate::proxy::upkeep;
 use crate::source::prometheus::Identity;
-
-const TIDY_EVERY: Duration = Duration::from_secs(5);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 /// A `[[query]]` of the config.
 pub struct Declared {
@@ -52,36 +50,9 @@ pub fn parse_or_explain(text: &str, plugins: &Registry) -> anyhow::Result<Query>
 impl Proxy {
     /// Runs until it is dropped.
     pub async fn keep_up(self: Arc<Self>) {
-        let declared =
-            futures_util::future::join_all(self.declared.iter().map(|declared| self.keep_warm(&declared.text)));
-        let tidying = async {
-            loop {
-                tokio::time::sleep(TIDY_EVERY.min(self.prometheus.idle / 2)).await;
-                let proxy = self.clone();
-                let _ = off_thread(move || {
-                    proxy.shared.plans.retire_idle();
-                    proxy.scopes.tidy();
-                    Ok(())
-                })
-                .await;
-            }
-        };
-        tokio::join!(declared, tidying);
-    }
-
-    /// Asks a declared query often enough that it never retires.
-    async fn keep_warm(self: &Arc<Self>, text: &str) {
-        let (usual, mut retry) = (self.prometheus.idle / 2, FIRST_RETRY);
-        loop {
-            match self.ask_as_self(text).await {
-                Ok(()) => retry = usual,
-                Err(reason) => {
-                    tracing::warn!(query = text, reason = reason.name(), "a declared query has no panes yet")
-                }
-            }
-            tokio::time::sleep(retry).await;
-            retry = usual.min(2 * retry);
-        }
+        let (texts, proxy) = (self.declared.iter().map(|declared| &*declared.text).collect(), self.clone());
+        let tidy = move || proxy.scopes.tidy();
+        upkeep::keep_up(&self.shared, self.prometheus.idle, texts, |text| self.ask_as_self(text), tidy).await
     }
 
     async fn ask_as_self(self: &Arc<Self>, text: &str) -> Result<()> {

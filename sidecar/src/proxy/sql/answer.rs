@@ -37,6 +37,8 @@ pub struct Scope {
 
 pub struct Answer {
     pub table: Rows,
+    /// At least so many rows came to the last `LIMIT`.
+    pub before_limit: Option<usize>,
     pub guarantee: Option<Guarantee>,
 }
 
@@ -94,9 +96,7 @@ impl Scope {
         let counted = |rollup: &Rollup| self.feeds.groups(rollup).filter(|count| (1..1000).contains(count));
         let groups = |rollup: &Rollup| match rollup.keys.len() {
             0 => 1.0,
-            _ => counted(rollup)
-                .filter(|_| ask.granted == Granted::AsConfigured && rule(rollup).is_none())
-                .map_or(ASSUMED_GROUPS, |count| count as f64),
+            _ => counted(rollup).map_or(ASSUMED_GROUPS, |count| count as f64),
         };
         let setting = TableSetting {
             plugins: &self.shared.plugins,
@@ -125,7 +125,11 @@ impl Scope {
         let first = unable.min(choice.candidates.len().saturating_sub(1));
         for (place, candidate) in choice.candidates.iter().enumerate().skip(first) {
             let table = executor::run_tables(&context, &candidate.plan, &tables);
-            outcome = table.map(|table| Answer { table, guarantee: candidate.guarantee.clone() });
+            outcome = table.map(|(table, before_limit)| Answer {
+                table,
+                before_limit,
+                guarantee: candidate.guarantee.clone(),
+            });
             match outcome {
                 Err(Reason::NoGuarantee | Reason::OverBudget | Reason::PluginFault) => {
                     ask.standing.lock().unable = place + 1

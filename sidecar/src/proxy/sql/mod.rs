@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use parking_lot::Mutex;
 
-pub use answer::{Answer, Scope};
+pub use answer::Scope;
 
 use super::Shared;
 use super::headers::{Granted, Mode};

@@ -31,6 +31,13 @@ pub struct Terms {
     pub caller: Option<Arc<dyn Any + Send + Sync>>,
 }
 
+impl Terms {
+    /// Whether a look at the store that began `at` is recent enough.
+    pub fn is_met_by(&self, at: Instant, max_staleness: std::time::Duration) -> bool {
+        self.asked.saturating_duration_since(at) <= max_staleness
+    }
+}
+
 /// A store as one scope sees it. Calls block, and come from several threads at once.
 pub trait Store: Send + Sync + 'static {
     fn dialect(&self) -> &dyn Dialect;

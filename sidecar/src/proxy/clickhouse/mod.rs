@@ -1,0 +1,157 @@
+//! The ClickHouse proxy: answers a query from panes where it can, and forwards all else.
+
+mod binary;
+mod compression;
+mod describe;
+mod formats;
+mod from_panes;
+mod request;
+mod text;
+mod upkeep;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::request::Parts;
+use http::{Method, StatusCode};
+use hyper::body::Incoming;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+
+use self::from_panes::{Call, Opened};
+use self::request::Request;
+use super::headers::{Mode, Route, wishes};
+use super::sql::{Declared, Patience};
+use super::{Response, Shared, forward, off_thread, response};
+use crate::config;
+use crate::model::{Reason, Result};
+use crate::source::clickhouse::Server;
+use crate::source::upstream::{Identity, Upstream};
+use crate::sql::LONGEST_QUERY;
+use crate::sql::clickhouse::{ClickHouse, rename_calls};
+
+const MOST_SCOPES: u64 = 1024;
+/// Shorter requests parse in less time than it takes to change threads.
+const PARSED_IN_PLACE: usize = 4096;
+const TEXT: &str = "text/plain; charset=UTF-8";
+
+pub struct Proxy {
+    shared: Arc<Shared>,
+    server: Arc<Server>,
+    scopes: Cache<[u8; 32], Arc<Opened>, foldhash::fast::RandomState>,
+    declared: Vec<Declared>,
+}
+
+impl Proxy {
+    /// Must be called inside the runtime. Nothing reaches the store until a request does, or `keep_up` runs.
+    pub fn new(
+        shared: Arc<Shared>,
+        config: &config::ClickHouse,
+        queries: &[config::DeclaredQuery],
+    ) -> anyhow::Result<Arc<Self>> {
+        let server = Arc::new(Server {
+            upstream: Upstream::with_files(
+                config.upstream.clone(),
+                [&config.ca_file, &config.cert_file, &config.key_file],
+            )?,
+            store: shared.store.clone(),
+            max_staleness: shared.max_staleness,
+            idle: config.idle,
+            runtime: tokio::runtime::Handle::current(),
+            operators: shared.plugins.operators().map(|operator| operator.name().into()).collect(),
+        });
+        let scopes = Cache::builder().max_capacity(MOST_SCOPES).eviction_policy(EvictionPolicy::lru());
+        let scopes = scopes.time_to_idle(config.idle).build_with_hasher(Default::default());
+        let declared = Declared::all(queries, &ClickHouse::default(), &shared)?;
+        Ok(Arc::new(Self { shared, server, scopes, declared }))
+    }
+
+    pub async fn handle(self: Arc<Self>, request: http::Request<Incoming>, peer: IpAddr) -> Response {
+        let (route, response) = self.route(request, peer).await;
+        route.mark(response, &self.shared.metrics)
+    }
+
+    async fn route(self: &Arc<Self>, request: http::Request<Incoming>, peer: IpAddr) -> (Route, Response) {
+        let (head, body) = request.into_parts();
+        let parameters = request::parameters(&head);
+        // A certificate can itself be a user's password here, so beyond loopback none of Transom's identity is lent.
+        let identity = match (peer.to_canonical().is_loopback(), request::has_credentials(&head.headers, &parameters)) {
+            (true, false) => Identity::CertificateAndCredentials,
+            (true, true) => Identity::Certificate,
+            (false, _) => Identity::Nothing,
+        };
+        let is_root = matches!(self.server.upstream.unprefixed(head.uri.path()), "" | "/");
+        if !is_root
+            || !matches!(head.method, Method::GET | Method::POST)
+            || !request::may_be_a_query(&head.headers, &parameters)
+        {
+            return self.forward(head, forward::streamed(body), identity, Reason::NotAQuery).await;
+        }
+        let wishes = match wishes(&head.headers) {
+            Ok((Mode::Bypass, _)) => {
+                return self.forward(head, forward::streamed(body), identity, Reason::Bypass).await;
+            }
+            Ok(wishes) => wishes,
+            Err(cause) => return (Route::Refused, response(StatusCode::BAD_REQUEST, TEXT, cause + "\n")),
+        };
+        let body = match forward::read_up_to(body, LONGEST_QUERY).await {
+            Ok(body) => body,
+            Err(long) => return self.forward(head, Some(long), identity, Reason::TooLarge).await,
+        };
+        let (headers, text) = (head.headers.clone(), body.clone());
+        let read = move || Request::read(&headers, &parameters, &text);
+        let request = match body.len() + head.uri.query().map_or(0, str::len) < PARSED_IN_PLACE {
+            true => std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).unwrap_or(Err(Reason::Internal)),
+            false => off_thread(read).await,
+        };
+        let call = request.map(|request| self.call(request, identity, wishes));
+        let reason = match &call {
+            Ok(call) => match self.answer(call).await {
+                Ok(answered) => return answered,
+                Err(reason) => reason,
+            },
+            Err(reason) => *reason,
+        };
+        // The store wants the length of a POST, even of an empty one.
+        let (sent, body) = (Instant::now(), (!body.is_empty() || head.method == Method::POST).then(|| body.into()));
+        let (route, response) = self.forward(head, body, identity, reason).await;
+        if let (Ok(call), StatusCode::OK) = (call, response.status()) {
+            self.learn(&call, reason, sent.elapsed());
+        }
+        (route, response)
+    }
+
+    async fn answer(self: &Arc<Self>, call: &Arc<Call>) -> Result<(Route, Response)> {
+        // The store does not know operator plugins, so it cannot answer meanwhile.
+        let (_, operators) = rename_calls(&call.request.statement.text, &self.server.operators, "")?;
+        self.try_panes(call, if operators.is_empty() { call.ask.patience()? } else { Patience::Builds }).await
+    }
+
+    /// Takes note of the store's time for a query, and builds its panes in the background if it is costly.
+    fn learn(self: &Arc<Self>, call: &Call, reason: Reason, took: Duration) {
+        if call.ask.should_warm(reason, took) {
+            let (proxy, mut call) = (self.clone(), call.clone());
+            // The client may be using its session again by now.
+            (call.ask.arrived, call.ask.deadline, call.request.session) = (Instant::now(), None, Vec::new());
+            tokio::spawn(async move {
+                let call = Arc::new(call);
+                if let Err(reason) = proxy.try_panes(&call, Patience::Builds).await {
+                    tracing::debug!(reason = reason.name(), "panes were not built for a costly query");
+                }
+                call.ask.standing.lock().stop_warming();
+            });
+        }
+    }
+
+    async fn forward(
+        &self,
+        head: Parts,
+        body: Option<reqwest::Body>,
+        identity: Identity,
+        reason: Reason,
+    ) -> (Route, Response) {
+        let failure = |status, cause: &str| response(status, TEXT, format!("{cause}\n"));
+        forward::pass_on(&self.server.upstream, head, body, identity, reason, failure).await
+    }
+}

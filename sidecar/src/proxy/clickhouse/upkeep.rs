@@ -1,0 +1,57 @@
+//! What Transom asks as itself: declared queries, and `transom explain`. Also retires what nobody asks for.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+
+use super::from_panes::Call;
+use super::{Proxy, Request};
+use crate::model::Result;
+use crate::planner::Choice;
+use crate::proxy::headers::{Granted, Mode};
+use crate::proxy::sql::Patience;
+use crate::proxy::{off_thread, upkeep};
+use crate::source::upstream::Identity;
+
+impl Proxy {
+    fn own_call(&self, text: &str) -> Result<Arc<Call>> {
+        Ok(self.call(Request::of_text(text)?, Identity::CertificateAndCredentials, (Mode::Wait, Granted::AsConfigured)))
+    }
+
+    /// Runs until it is dropped.
+    pub async fn keep_up(self: Arc<Self>) {
+        let (texts, proxy) = (self.declared.iter().map(|declared| &*declared.statement.text).collect(), self.clone());
+        let ask = |text| {
+            let (proxy, call) = (self.clone(), self.own_call(text));
+            async move { proxy.try_panes(&call?, Patience::Builds).await.map(drop) }
+        };
+        let tidy = move || {
+            proxy.scopes.run_pending_tasks();
+            for (_, opened) in &proxy.scopes {
+                opened.scope.tidy();
+                opened.session.tidy();
+            }
+        };
+        upkeep::keep_up(&self.shared, self.server.idle, texts, ask, tidy).await
+    }
+
+    /// Plans a query as the server would, and prints the choice. No panes are filled.
+    pub async fn explain(self: Arc<Self>, text: &str) -> anyhow::Result<String> {
+        let call = self.own_call(text);
+        let choice = off_thread(move || {
+            let call = call?;
+            let terms = call.ask.terms(Patience::Builds, Default::default());
+            let scope = self.open(&call, &terms.allowance)?.scope.clone();
+            Ok(scope.choose(&call.ask, &scope.lower(&call.ask, &terms)?))
+        });
+        let mut out = String::new();
+        match choice.await {
+            Ok(choice) => choice.explain(&mut out, Err("chosen while the store answers quickly by itself"))?,
+            Err(reason @ (crate::model::Reason::StoreError | crate::model::Reason::Refused)) => {
+                return Err(anyhow!("SQL is planned from the store's tables. {}", reason.in_words()));
+            }
+            Err(reason) => Choice::default().explain(&mut out, Ok(reason.in_words().trim_end_matches('.')))?,
+        }
+        Ok(out)
+    }
+}
