@@ -13,6 +13,7 @@ use crate::{Client, Process, free_address};
 #[derive(Clone)]
 pub struct Config {
     binary: PathBuf,
+    section: &'static str,
     top: String,
     prometheus: String,
     tables: String,
@@ -24,7 +25,11 @@ pub struct Config {
 impl Config {
     pub fn new(binary: impl Into<PathBuf>) -> Config {
         let (top, prometheus, tables, files, variables, flags) = Default::default();
-        Config { binary: binary.into(), top, prometheus, tables, files, variables, flags }
+        Config { binary: binary.into(), section: "prometheus", top, prometheus, tables, files, variables, flags }
+    }
+
+    pub fn in_front_of_clickhouse(self) -> Config {
+        Config { section: "clickhouse", ..self }
     }
 
     /// Adds a top-level line, such as `memory = "128MiB"`.
@@ -76,7 +81,7 @@ impl Config {
     }
 
     pub fn start(&self, upstream: &str) -> Result<Transom> {
-        let Config { binary, top, prometheus, tables, files, variables, flags } = self;
+        let Config { binary, section, top, prometheus, tables, files, variables, flags } = self;
         let (folder, listen, admin) = (tempfile::tempdir()?, free_address()?, free_address()?);
         let data = folder.path().join("data");
         let section = if upstream.starts_with("postgres:") { "postgres" } else { "prometheus" };

@@ -98,8 +98,8 @@ impl Proxy {
                 return Ok(None);
             }
             let lowered = scope.lower(&own.ask, &terms)?;
-            let description = Description::of(session, *id, request, lowered.template, &terms.allowance)?;
             let answer = scope.answer(&own.ask, &lowered, &terms)?;
+            let description = Description::of(session, *id, request, lowered.template, &terms.allowance)?;
             let page = Page {
                 headings: &description.headings,
                 table: &answer.table,

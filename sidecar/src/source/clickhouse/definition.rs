@@ -65,15 +65,11 @@ impl Definition {
             if let Some((tick, of)) = of.and_then(|of| of.tick().zip(Some(of))) {
                 let name = match of.base {
                     Base::DateTime(Some(name)) | Base::DateTime64(_, Some(name)) => Ok(name),
-                    _ => {
-                        let sql = format!(
-                            "SELECT timezoneOf(max({})) FROM {} WHERE 0",
-                            quoted_name(&column),
-                            table_name(&info.table)
-                        );
-                        line.rows(&sql, allowance)?.text(0, 0)
-                    }
+                    _ => usual_zone(line, &info.table, &column, allowance),
                 };
+                if matches!(name, Err(Reason::Cold | Reason::Cancelled)) {
+                    return Err(Reason::Cold);
+                }
                 clocks.push((tick, name.ok().and_then(|name| zone(&name))));
                 info.times.push(column.clone());
             }
@@ -98,6 +94,18 @@ impl Definition {
         }
         Ok(reads_parts)
     }
+}
+
+/// The session's zone, if a string beside a column without one is read in it. Versions differ on that, so it is tried
+/// on the zero that the column's `max` has over no rows.
+fn usual_zone(line: &Line, table: &TableRef, column: &str, allowance: &Allowance) -> Result<String> {
+    let (column, table) = (quoted_name(column), table_name(table));
+    let sql = format!(
+        "WITH assumeNotNull(max({column})) AS _transom_zero SELECT timezone(), timezoneOf(_transom_zero) = timezone() \
+         OR _transom_zero = toString(toDateTime(0)) AND _transom_zero < toString(toDateTime(1)) FROM {table} WHERE 0"
+    );
+    let rows = line.rows(&sql, allowance)?;
+    if rows.number(0, 1)? == 1 { rows.text(0, 0) } else { Err(Reason::OtherSemantics) }
 }
 
 /// A word in a comment or a name can only make this more wary.

@@ -99,7 +99,8 @@ impl Watch {
             return Ok(seen);
         }
         let reads_parts = definition.check_access(line, &seen.readable, allowance)?;
-        let listing = Listing::read(line, &definition, allowance)?;
+        let listing = Listing::read(line, &definition, allowance)
+            .map_err(|why| if why == Reason::Refused { Reason::Untracked } else { why })?;
         // Either the caller is shown no parts, or no rows. Or the first rows have just come, and the next look will do.
         if reads_parts == listing.is_empty() && (!reads_parts || self.has_rows(line, &definition, terms)?) {
             return Err(Reason::Cold);

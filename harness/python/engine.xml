@@ -1,0 +1,22 @@
+<!-- Lets tests create users and row policies, and lets the front run a request as the user that sent it. -->
+<clickhouse>
+    <users_config>engine.xml</users_config>
+    <user_directories>
+        <users_xml><path>engine.xml</path></users_xml>
+        <memory/>
+    </user_directories>
+    <access_control_improvements>
+        <allow_impersonate_user>1</allow_impersonate_user>
+    </access_control_improvements>
+    <profiles><default/></profiles>
+    <quotas><default/></quotas>
+    <users>
+        <default>
+            <password/>
+            <networks><ip>127.0.0.1</ip></networks>
+            <profile>default</profile>
+            <quota>default</quota>
+            <access_management>1</access_management>
+        </default>
+    </users>
+</clickhouse>

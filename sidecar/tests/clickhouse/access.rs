@@ -1,0 +1,97 @@
+//! Panes give nobody what the store would not.
+
+use std::thread::sleep;
+
+use anyhow::{Result, ensure};
+use transom_harness::{Route, Sql, millis};
+
+use crate::setup::{Pair, START, config, create, rows, sql};
+
+const QUERY: &str = "SELECT proto, sum(bytes) FROM flows WHERE $W GROUP BY proto ORDER BY proto";
+
+fn with_users() -> Result<Pair> {
+    let pair = Pair::start(config().top("max_staleness = \"200ms\"").variable("RUST_LOG", "transom=debug"))?;
+    pair.run(&["CREATE ROLE reader", "GRANT SELECT ON default.* TO reader", "GRANT SELECT ON system.parts TO reader"])?;
+    for user in ["alice", "bob"] {
+        pair.run(&[&format!("CREATE USER {user}"), &format!("GRANT reader TO {user}")])?;
+        pair.store.set_password(user, "sesame")?;
+    }
+    Ok(pair)
+}
+
+fn by(user: &str, password: &str) -> Sql {
+    sql(QUERY).with("user", user).with("password", password)
+}
+
+fn change(pair: &Pair, statement: &str) -> Result<()> {
+    pair.run(&[statement]).map(|()| sleep(millis(250)))
+}
+
+#[test]
+fn each_way_of_logging_in_needs_the_right_password() -> Result<()> {
+    let pair = with_users()?;
+    let by_headers = |key| sql(QUERY).header("X-ClickHouse-User", "alice").header("X-ClickHouse-Key", key);
+    let basic = |login| sql(QUERY).header("Authorization", &format!("Basic {login}"));
+    let ways = [
+        (by("alice", "sesame"), by("alice", "guess")),
+        (by_headers("sesame"), by_headers("guess")),
+        (basic("YWxpY2U6c2VzYW1l"), basic("YWxpY2U6Z3Vlc3M=")),
+    ];
+    for (right, wrong) in &ways {
+        pair.from_panes(right.clone())?;
+        ensure!(pair.forwarded(wrong.clone(), "refused")?.status == 403);
+    }
+    pair.store.set_password("alice", "another")?;
+    sleep(millis(250));
+    for (outdated, _) in ways {
+        ensure!(pair.same(&outdated)?.by(Route::Upstream)?.status == 403);
+    }
+    let log = pair.transom.process.log();
+    ensure!(!log.contains("sesame") && !log.contains("YWxpY2U6"), "{log}");
+    Ok(())
+}
+
+#[test]
+fn a_lost_role_or_column_and_a_new_row_policy_show() -> Result<()> {
+    let pair = with_users()?;
+    let (alice, bob) = (by("alice", "sesame"), by("bob", "sesame"));
+    let all = pair.from_panes(alice.clone())?.text();
+    pair.from_panes(bob.clone())?;
+    change(&pair, "CREATE ROW POLICY udp ON flows USING proto = 'udp' TO bob")?;
+    ensure!(pair.same(&bob)?.by(Route::Upstream)?.text() != all);
+    pair.forwarded(bob.clone(), "untracked")?;
+    change(&pair, "DROP ROW POLICY udp ON flows")?;
+    pair.from_panes(bob.clone())?;
+    change(&pair, "REVOKE reader FROM bob")?;
+    ensure!(pair.same(&bob)?.status == 403);
+    pair.from_panes(alice.clone())?;
+    change(&pair, "REVOKE SELECT(bytes) ON default.flows FROM reader")?;
+    ensure!(pair.same(&alice)?.status == 403 && pair.same(&alice.wait())?.status == 403);
+    Ok(())
+}
+
+#[test]
+fn the_same_text_in_another_database_is_another_query() -> Result<()> {
+    let pair = Pair::start(config())?;
+    let insert = format!("INSERT INTO other.flows {}", rows(START + 5000, 100));
+    pair.run(&["CREATE DATABASE other", &create("other.flows", "MergeTree ORDER BY time"), &insert])?;
+    let usual = pair.from_panes(sql(QUERY))?.text();
+    for ask in [sql(QUERY).with("database", "other"), sql(QUERY).header("X-ClickHouse-Database", "other")] {
+        ensure!(pair.from_panes(ask)?.text() != usual);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_session_uses_panes_only_while_it_has_changed_nothing() -> Result<()> {
+    let pair = Pair::start(config())?;
+    pair.run(&["CREATE DATABASE other", &create("other.flows", "MergeTree ORDER BY time")])?;
+    let hiding = create("flows", "Memory").replace("TABLE", "TEMPORARY TABLE");
+    for (session, change) in [("a", "SET limit = 1"), ("b", "USE other"), ("c", &hiding)] {
+        let ask = sql(QUERY).with("session_id", session);
+        let before = pair.from_panes(ask.clone())?.text();
+        Sql::new(change).with("session_id", session).to(&pair.store.client)?.ok()?;
+        ensure!(pair.forwarded(ask, "other-semantics")?.text() != before, "{change}");
+    }
+    Ok(())
+}

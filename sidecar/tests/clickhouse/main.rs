@@ -1,0 +1,11 @@
+//! Black-box tests of the `transom` binary in front of ClickHouse's real engine.
+//!
+//! The store judges every answer, and tests assert the route too: a forwarded query always agrees with the store.
+
+mod access;
+mod changes;
+mod language;
+mod protocol;
+mod random;
+mod setup;
+mod summaries;
