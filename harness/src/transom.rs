@@ -84,7 +84,7 @@ impl Config {
         let Config { binary, section, top, prometheus, tables, files, variables, flags } = self;
         let (folder, listen, admin) = (tempfile::tempdir()?, free_address()?, free_address()?);
         let data = folder.path().join("data");
-        let section = if upstream.starts_with("postgres:") { "postgres" } else { "prometheus" };
+        let section = if upstream.starts_with("postgres:") { "postgres" } else { section };
         let config = format!(
             "data_dir = {data:?}\n{top}\n[admin]\nlisten = \"{admin}\"\n\n\
              [{section}]\nlisten = \"{listen}\"\nupstream = \"{upstream}\"\n{prometheus}\n{tables}"

@@ -21,6 +21,8 @@ use crate::sql::{Catalog, Expr, Lowered, TableInfo, lower};
 
 /// The share of the store's time that an ask may spend on fetching.
 const FETCHING_SHARE: f64 = 0.8;
+/// A plan that the user has asked for may take this long to catch up, however quick the store is.
+const FORCED_PATIENCE: Duration = Duration::from_secs(10);
 /// What is assumed of a query that has never been forwarded.
 const ASSUMED_STORE_TIME: Duration = Duration::from_millis(250);
 const ASSUMED_GROUPS: f64 = 1e6;
@@ -57,7 +59,9 @@ impl Catalog for Lookup<'_> {
 impl Ask {
     /// `cancelled` stops the run.
     pub fn terms(&self, patience: Patience, cancelled: CancellationToken) -> Terms {
-        let until = (patience == Patience::BeatsTheStore).then(|| self.arrived + self.spared().mul_f64(FETCHING_SHARE));
+        let least = if self.standing.lock().is_forced { FORCED_PATIENCE } else { Duration::ZERO };
+        let fetching = self.spared().mul_f64(FETCHING_SHARE).max(least);
+        let until = (patience == Patience::BeatsTheStore).then(|| self.arrived + fetching);
         let allowance = Allowance { until, gives_up: until, cancelled };
         Terms { asked: self.arrived, allowance, caller: None }
     }

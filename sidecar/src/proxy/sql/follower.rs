@@ -13,6 +13,7 @@ use crate::source::Allowance;
 use crate::source::interest::{Followed, Interest, note_ask};
 use crate::source::sql::Terms;
 
+const LONGEST_ROUND: Duration = Duration::from_secs(30);
 const MOST_PACES: usize = 64;
 /// A query whose latest window ends longer ago than this is taken not to move with the clock.
 const LIVE: Nanos = 300 * SECOND;
@@ -73,10 +74,10 @@ impl Followed for Scope {
     }
 
     fn prepare(&self, ahead: Duration) -> Result<()> {
-        let (terms, memory) = (
-            Terms { asked: Instant::now() + ahead, allowance: Allowance::default(), caller: None },
-            self.interest.memory(),
-        );
+        // With a limit, only a small part of a window is fetched. Building it anew is left until it is asked for.
+        let allowance = Allowance { until: Some(Instant::now() + LONGEST_ROUND), ..Allowance::default() };
+        let terms = Terms { asked: Instant::now() + ahead, allowance, caller: None };
+        let memory = self.interest.memory();
         self.paces.0.lock().retain(|pace| pace.asked.elapsed() < memory);
         let paces = self.paces.0.lock().clone();
         // One that fails is left until it is asked again, and the others go on.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use parking_lot::Mutex;
 
-pub use answer::Scope;
+pub use answer::{Answer, Scope};
 
 use super::Shared;
 use super::headers::{Granted, Mode};
