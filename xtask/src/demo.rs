@@ -1,10 +1,11 @@
-//! Shows Transom beside a real Prometheus, and leaves both running to be tried.
+//! Shows Transom beside a real Prometheus and a real ClickHouse, and leaves them running to be tried.
 
 use std::thread::sleep;
 
 use anyhow::Result;
 use transom_harness::{Ask, Fleet, Kind, Pair, Reply, Row, Time, hours, millis, mins, same_answer, secs};
 
+use crate::clickhouse::{QUERIES, Site};
 use crate::interrupt;
 use crate::site::{self, Binary, in_millis};
 
@@ -15,6 +16,9 @@ pub struct Options {
     /// Pods in the generated fleet; each has about three series
     #[arg(long, default_value_t = 3000)]
     pods: usize,
+    /// Rows in ClickHouse
+    #[arg(long, default_value_t = 10_000_000)]
+    clickhouse_rows: u64,
     /// Hours of history
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..))]
     hours: u64,
@@ -48,15 +52,22 @@ pub fn run(options: &Options) -> Result<()> {
         show(&pair, &ask_at(live.settled()?), &first)?;
     }
 
+    let mut clickhouse = Site::start(&config, options.clickhouse_rows, options.hours)?;
+    QUERIES[..2].iter().try_for_each(|&case| show_sql(&mut clickhouse, case))?;
+    let (store, sql_url) = (clickhouse.store.client.url(), clickhouse.transom.client.url());
+    let query = QUERIES[0].0.replace("$W", &format!("at > now() - INTERVAL {window} HOUR"));
+    println!("\nClickHouse  {store}\nTransom     {sql_url}\n\n  curl -i {sql_url} -d '{query}'");
+
     let url = pair.transom.client.url();
     println!("\nPrometheus  {}\nTransom     {url}\nIts admin   {}", pair.store.url(), pair.transom.admin.url());
     println!("\nNew samples keep arriving. Point Grafana at Transom, or try:\n");
     println!("  curl -i {url}/api/v1/query --data-urlencode 'query={busiest}'");
-    println!("\nCtrl-C stops both and removes their data.");
+    println!("\nCtrl-C stops everything and removes its data.");
     loop {
         interrupt::check()?;
         live.settled()?;
-        sleep(millis(100));
+        clickhouse.catch_up()?;
+        sleep(millis(500));
     }
 }
 
@@ -79,6 +90,20 @@ fn show(pair: &Pair, ask: &Ask, first: &Reply) -> Result<()> {
     let (route, speedup) =
         (accelerated.header("x-transom-route"), direct.elapsed.div_duration_f64(accelerated.elapsed));
     println!("  The same answer at {speedup:.1} times the speed, by route `{}`.", route.unwrap_or("none"));
+    Ok(())
+}
+
+fn show_sql(site: &mut Site, case: (&str, f64)) -> Result<()> {
+    site.build(case.0)?;
+    let trial = site.refresh(case)?;
+    let line = |direct: &str, accelerated: &str| println!("  {direct:<38}{accelerated:<38}");
+    let timed = |name: &str, reply: &Reply| format!("{name}, {} ms", in_millis(reply.elapsed));
+    println!("\n{}", site.at_present(case.0).text);
+    line(&timed("ClickHouse", &trial.direct), &timed("Transom", &trial.accelerated));
+    let [direct, accelerated] = [&trial.direct, &trial.accelerated].map(|reply| reply.text().replace('\t', "  "));
+    direct.lines().zip(accelerated.lines()).for_each(|(direct, accelerated)| line(direct, accelerated));
+    trial.verdict?;
+    println!("  The same answer, by route `{}`.", trial.accelerated.header("x-transom-route").unwrap_or("none"));
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod clickhouse;
 mod demo;
 mod interrupt;
 mod site;
@@ -19,7 +20,9 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Start Prometheus with generated history and Transom in front of it, compare them, and stay up
+    /// Check the harness's Python with ruff and mypy
+    LintPython,
+    /// Start the stores with generated history and Transom in front of them, compare them, and stay up
     Demo(demo::Options),
     /// Measure Transom beside Prometheus and VictoriaMetrics, and print Markdown tables
     Bench(bench::Options),
@@ -28,6 +31,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Test { arguments } => test(&arguments),
+        Task::LintPython => transom_harness::lint_python(),
         Task::Demo(options) => interrupt::quietly(|| demo::run(&options)),
         Task::Bench(options) => interrupt::quietly(|| bench::run(&options)),
     }
@@ -39,6 +43,7 @@ fn test(arguments: &[String]) -> Result<()> {
         eprintln!("{kind}: {}", kind.program()?.display());
     }
     eprintln!("PostgreSQL: {}", transom_harness::postgres::tool("postgres")?.get_program().display());
+    eprintln!("ClickHouse: {}", transom_harness::python()?.display());
     // `cargo test` alone does not leave the plugin libraries that tests load. Selecting the same packages and
     // targets here makes both steps share one build of the dependencies.
     cargo::run(["build", "--workspace", "--lib", "--bins", "--tests"])?;

@@ -91,6 +91,16 @@ impl Formula {
         if let Self::Column(column) = *self { Some(column) } else { None }
     }
 
+    /// How many columns it takes to compute.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Column(_) => 0,
+            Self::Constant(..) | Self::Subquery(_) => 1,
+            Self::Among(value, _) => 1 + value.size(),
+            Self::Call(_, arguments) => 1 + arguments.iter().map(Self::size).sum::<usize>(),
+        }
+    }
+
     /// Whether it reads a column for which `holds`.
     pub fn reads(&self, holds: &dyn Fn(usize) -> bool) -> bool {
         match self {

@@ -3,7 +3,7 @@
 use sqlparser::tokenizer::Token;
 
 use super::syntax::{Expr, Form};
-use super::tokens::Cursor;
+use super::tokens::{Cursor, DEEPEST};
 use crate::model::{Reason, Result};
 
 const NOT: u8 = 3;
@@ -75,7 +75,8 @@ impl Cursor<'_> {
             left = self.node(form, start, arguments);
         }
         self.depth = depth;
-        Ok(left)
+        // A chain grows on top of its first operand, which may be a chain in parentheses.
+        if left.height() > DEEPEST { Err(Reason::TooLarge) } else { Ok(left) }
     }
 
     fn operand(&mut self) -> Result<Expr> {

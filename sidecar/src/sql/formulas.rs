@@ -39,8 +39,14 @@ impl<'f, 'a> Formulas<'f, 'a> {
     }
 
     pub fn of(&mut self, expr: &Expr) -> Result<Formula> {
-        let (expr, dialect) = (expr.bare(), self.lowering.dialect);
-        self.lowering.step()?;
+        self.lowering.depth += 1;
+        let formula = self.lowering.step().and_then(|()| self.node(expr.bare()));
+        self.lowering.depth -= 1;
+        formula
+    }
+
+    fn node(&mut self, expr: &Expr) -> Result<Formula> {
+        let dialect = self.lowering.dialect;
         if let Some((value, of)) = dialect.constant(expr) {
             return Ok(Formula::Constant(value, of));
         }

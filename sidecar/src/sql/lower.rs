@@ -13,6 +13,8 @@ use crate::plan::{Formula, NodeId, Op, Plan, PlanBuilder, Relation, SortKey};
 /// Aliases and `WITH` can make a short text into a huge tree.
 const MOST_STEPS: usize = 20_000;
 const DEEPEST_ALIAS: usize = 8;
+/// Of formulas within each other. A query within another counts as the second of these.
+const DEEPEST: (usize, usize) = (256, 12);
 const MOST_NODES: usize = 256;
 
 pub struct Lowered {
@@ -38,6 +40,7 @@ pub(super) struct Lowering<'a> {
     builder: PlanBuilder,
     nodes: usize,
     steps: usize,
+    pub depth: usize,
 }
 
 /// The clauses of a `SELECT` with their aliases written out. `columns` are its items, then all it is ordered by.
@@ -49,9 +52,21 @@ pub(super) struct Clauses {
 }
 
 pub fn lower(statement: &Statement, dialect: &dyn Dialect, catalog: &dyn Catalog) -> Result<Lowered> {
-    let (windows, bounds, versions, with, aliases, builder, nodes, steps) = Default::default();
-    let mut lowering =
-        Lowering { statement, dialect, catalog, windows, bounds, versions, with, aliases, builder, nodes, steps };
+    let (windows, bounds, versions, with, aliases, builder, nodes, steps, depth) = Default::default();
+    let mut lowering = Lowering {
+        statement,
+        dialect,
+        catalog,
+        windows,
+        bounds,
+        versions,
+        with,
+        aliases,
+        builder,
+        nodes,
+        steps,
+        depth,
+    };
     let root = lowering.query(&statement.query)?.node;
     let Lowering { windows, mut bounds, versions, builder, .. } = lowering;
     bounds.sort_by_key(|range| range.start);
@@ -71,10 +86,11 @@ impl<'a> Lowering<'a> {
 
     pub fn step(&mut self) -> Result<()> {
         self.steps += 1;
-        if self.steps > MOST_STEPS { Err(Reason::TooLarge) } else { Ok(()) }
+        if self.steps > MOST_STEPS || self.depth > DEEPEST.0 { Err(Reason::TooLarge) } else { Ok(()) }
     }
 
     pub fn query(&mut self, query: &'a Query) -> Result<Rows> {
+        self.depth += DEEPEST.1;
         self.step()?;
         let in_sight = (self.with.len(), self.aliases.len());
         self.with.extend(&query.with);
@@ -83,6 +99,7 @@ impl<'a> Lowering<'a> {
             Body::Select(select) => self.select(select, query)?,
             Body::Union(parts) => self.union(parts, query)?,
         };
+        self.depth -= DEEPEST.1;
         self.with.truncate(in_sight.0);
         self.aliases.truncate(in_sight.1);
         Ok(rows)
@@ -216,7 +233,7 @@ impl<'a> Lowering<'a> {
             open.push(name);
             let meaning = self.expand(meaning, aliases, open, input)?;
             open.pop();
-            Ok(Some(meaning.in_parentheses()))
+            if meaning.height() > DEEPEST.0 { Err(Reason::TooLarge) } else { Ok(Some(meaning.in_parentheses())) }
         })
     }
 }

@@ -155,6 +155,10 @@ impl Expr {
         std::iter::from_fn(move || pending.pop().inspect(|node| pending.extend(&node.arguments)))
     }
 
+    pub(super) fn height(&self) -> usize {
+        1 + self.arguments.iter().map(Self::height).max().unwrap_or(0)
+    }
+
     pub fn has_columns(&self) -> bool {
         self.nodes().any(|node| matches!(node.form, Form::Column(_) | Form::Subquery(_)))
     }

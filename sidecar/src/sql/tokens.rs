@@ -13,7 +13,7 @@ use crate::model::{Reason, Result};
 
 pub const LONGEST_QUERY: usize = 64 << 10;
 /// Of the tree, in which a chain of operators counts link by link.
-const DEEPEST: usize = 100;
+pub(super) const DEEPEST: usize = 100;
 
 /// Words that are never a name without quotes.
 const RESERVED: &str = "all and anti any array as asc asof between by case collate cross desc distinct else end except \

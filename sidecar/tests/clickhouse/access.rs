@@ -38,7 +38,7 @@ fn each_way_of_logging_in_needs_the_right_password() -> Result<()> {
         (basic("YWxpY2U6c2VzYW1l"), basic("YWxpY2U6Z3Vlc3M=")),
     ];
     for (right, wrong) in &ways {
-        pair.from_panes(right.clone())?;
+        pair.by_panes(right.clone())?;
         ensure!(pair.forwarded(wrong.clone(), "refused")?.status == 403);
     }
     pair.store.set_password("alice", "another")?;
@@ -55,16 +55,16 @@ fn each_way_of_logging_in_needs_the_right_password() -> Result<()> {
 fn a_lost_role_or_column_and_a_new_row_policy_show() -> Result<()> {
     let pair = with_users()?;
     let (alice, bob) = (by("alice", "sesame"), by("bob", "sesame"));
-    let all = pair.from_panes(alice.clone())?.text();
-    pair.from_panes(bob.clone())?;
+    let all = pair.by_panes(alice.clone())?.text();
+    pair.by_panes(bob.clone())?;
     change(&pair, "CREATE ROW POLICY udp ON flows USING proto = 'udp' TO bob")?;
     ensure!(pair.same(&bob)?.by(Route::Upstream)?.text() != all);
     pair.forwarded(bob.clone(), "untracked")?;
     change(&pair, "DROP ROW POLICY udp ON flows")?;
-    pair.from_panes(bob.clone())?;
+    pair.by_panes(bob.clone())?;
     change(&pair, "REVOKE reader FROM bob")?;
     ensure!(pair.same(&bob)?.status == 403);
-    pair.from_panes(alice.clone())?;
+    pair.by_panes(alice.clone())?;
     change(&pair, "REVOKE SELECT(bytes) ON default.flows FROM reader")?;
     ensure!(pair.same(&alice)?.status == 403 && pair.same(&alice.wait())?.status == 403);
     Ok(())
@@ -75,9 +75,9 @@ fn the_same_text_in_another_database_is_another_query() -> Result<()> {
     let pair = Pair::start(config())?;
     let insert = format!("INSERT INTO other.flows {}", rows(START + 5000, 100));
     pair.run(&["CREATE DATABASE other", &create("other.flows", "MergeTree ORDER BY time"), &insert])?;
-    let usual = pair.from_panes(sql(QUERY))?.text();
+    let usual = pair.by_panes(sql(QUERY))?.text();
     for ask in [sql(QUERY).with("database", "other"), sql(QUERY).header("X-ClickHouse-Database", "other")] {
-        ensure!(pair.from_panes(ask)?.text() != usual);
+        ensure!(pair.by_panes(ask)?.text() != usual);
     }
     Ok(())
 }
@@ -89,7 +89,7 @@ fn a_session_uses_panes_only_while_it_has_changed_nothing() -> Result<()> {
     let hiding = create("flows", "Memory").replace("TABLE", "TEMPORARY TABLE");
     for (session, change) in [("a", "SET limit = 1"), ("b", "USE other"), ("c", &hiding)] {
         let ask = sql(QUERY).with("session_id", session);
-        let before = pair.from_panes(ask.clone())?.text();
+        let before = pair.by_panes(ask.clone())?.text();
         Sql::new(change).with("session_id", session).to(&pair.store.client)?.ok()?;
         ensure!(pair.forwarded(ask, "other-semantics")?.text() != before, "{change}");
     }

@@ -26,7 +26,7 @@ fn after(pair: &Pair, statements: &[&str]) -> Result<f64> {
     pair.run(statements)?;
     sleep(millis(250));
     QUERIES.iter().try_for_each(|query| pair.same(&sql(query)).map(drop))?;
-    QUERIES.iter().try_for_each(|query| pair.from_panes(sql(query)).map(drop))?;
+    QUERIES.iter().try_for_each(|query| pair.by_panes(sql(query)).map(drop))?;
     Ok(pair.reads()? - before)
 }
 

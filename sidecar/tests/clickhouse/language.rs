@@ -6,7 +6,7 @@ use crate::setup::{Pair, START, config, create, sql};
 
 #[test]
 fn aggregates_keep_their_own_nulls_types_and_weights() -> Result<()> {
-    Pair::start(config())?.all_from_panes(
+    Pair::start(config())?.all_by_panes(
         "SELECT port, COUNT(bytes), COUNT(*), SUM(bytes), avg(bytes), min(bytes), max(bytes) FROM flows WHERE $W GROUP BY port ORDER BY port
         SELECT region, sum(delta), avg(latency), min(host), max(time), sum(price), avg(price) FROM flows WHERE $W GROUP BY region ORDER BY 1
         SELECT proto, countIf(port > 9), sumIf(bytes, port = 7), avgIf(latency, port > 99), minIf(delta, port = 3), maxIf(host, port > 99) FROM flows WHERE $W GROUP BY ALL ORDER BY proto
@@ -26,7 +26,7 @@ fn aggregates_keep_their_own_nulls_types_and_weights() -> Result<()> {
 #[test]
 fn arithmetic_above_an_aggregation_is_the_stores() -> Result<()> {
     let pair = Pair::start(config())?;
-    pair.all_from_panes(
+    pair.all_by_panes(
         "SELECT port, min(port) - max(bytes), count() * -3, sum(bytes) / count(), intDiv(count(), 7), count() % 10, -count(), abs(sum(delta)) FROM flows WHERE $W GROUP BY port ORDER BY port
         SELECT sum(cityHash64(time)) * 3, sum(cityHash64(time)) - 1, count() / 0, 0 * count() / 0, toInt8(count()), toFloat64(count()) FROM flows WHERE $W
         SELECT sum(price) / 7, sum(price) * 3, sum(price) - max(price), round(sum(price), 1), sum(price) * 0.5, round(avg(latency), 2), floor(avg(delta)) FROM flows WHERE $W
@@ -41,7 +41,7 @@ fn arithmetic_above_an_aggregation_is_the_stores() -> Result<()> {
 fn a_row_on_a_bound_is_in_or_out_as_written() -> Result<()> {
     let pair = Pair::start(config())?;
     let count = |condition: &str| {
-        pair.from_panes(sql(&format!("SELECT count(), min(time), max(time) FROM flows WHERE {condition}")))
+        pair.by_panes(sql(&format!("SELECT count(), min(time), max(time) FROM flows WHERE {condition}")))
     };
     for (from, until) in [(3600, 7200), (3599, 7201), (61, 61), (90, 89), (31, 47)] {
         let (from, until) = (START + from, START + until);
@@ -60,7 +60,7 @@ fn a_row_on_a_bound_is_in_or_out_as_written() -> Result<()> {
         "CREATE TABLE recent (time DateTime) ENGINE = MergeTree ORDER BY time",
         "INSERT INTO recent VALUES (now() - 7200), (now() - 1800), (now()), (now() + 86400)",
     ])?;
-    pair.all_from_panes(
+    pair.all_by_panes(
         "SELECT count(), max(seen) FROM fine WHERE seen > '2024-03-10 00:00:01.125' AND seen <= '2024-03-10 00:11:01.5'
         SELECT count() FROM fine WHERE stored BETWEEN '2024-03-10 00:00:07' AND '2024-03-10 01:00:00' AND seen < '2024-03-10 00:05:00'
         SELECT count() FROM recent WHERE time > now() - INTERVAL 1 HOUR
@@ -83,7 +83,7 @@ fn zones_move_bounds_and_buckets_as_in_the_store() -> Result<()> {
             "zoned WHERE time BETWEEN '2024-03-09 22:00:01' AND '2024-03-10 04:00:00'",
             "zoned WHERE time BETWEEN toDateTime('2024-03-10 01:00:01') AND toDateTime('2024-03-10 09:00:00')",
         ] {
-            pair.from_panes(
+            pair.by_panes(
                 sql(&format!("{hours} {rest} GROUP BY hour, day ORDER BY hour, day")).with("session_timezone", zone),
             )?;
         }
@@ -98,7 +98,7 @@ fn joins_unions_and_subqueries_work_over_aggregates() -> Result<()> {
     let with = "WITH a AS (SELECT port, count() AS n, max(time) AS last FROM flows WHERE $W AND port < 12 GROUP BY port), \
                 b AS (SELECT port, sum(bytes) AS total, min(host) AS first FROM flows WHERE $W AND port > 5 GROUP BY port)";
     for nulls in ["0", "1"] {
-        let ask = |rest: &str| pair.from_panes(sql(&format!("{with} {rest}")).with("join_use_nulls", nulls));
+        let ask = |rest: &str| pair.by_panes(sql(&format!("{with} {rest}")).with("join_use_nulls", nulls));
         for kind in ["INNER", "LEFT", "RIGHT", "FULL OUTER"] {
             ask(&format!("SELECT * FROM a {kind} JOIN b ON a.port = b.port ORDER BY a.port, b.port"))?;
             ask(&format!("SELECT port, n, first FROM a {kind} JOIN b USING (port) ORDER BY port"))?;
@@ -113,11 +113,25 @@ fn joins_unions_and_subqueries_work_over_aggregates() -> Result<()> {
             "SELECT port, n / (SELECT sum(n) FROM a) AS share FROM a WHERE port NOT IN (SELECT port FROM b) ORDER BY port",
         )?;
     }
-    pair.all_from_panes(
+    pair.all_by_panes(
         "SELECT * FROM (SELECT 'all' AS kind, count() AS n FROM flows WHERE $W UNION ALL SELECT proto, count() FROM flows WHERE $W GROUP BY proto) ORDER BY kind
         SELECT proto, max(n), avg(n), countIf(n > 50) FROM (SELECT proto, host, count() AS n FROM flows WHERE $W GROUP BY proto, host) GROUP BY proto ORDER BY proto
         WITH 3 AS least_port SELECT count() FROM flows WHERE $W AND port > least_port",
     )
+}
+
+#[test]
+fn a_short_text_cannot_grow_without_bound() -> Result<()> {
+    let (pair, count) = (Pair::start(config())?, "SELECT count() AS n FROM flows WHERE $W");
+    let chained = String::from_iter((0..100).map(|place| format!(", t{} AS (SELECT n FROM t{place})", place + 1)));
+    for query in [
+        format!("WITH (SELECT count() + x FROM flows WHERE $W) AS x {count} HAVING n > x"),
+        format!("WITH t0 AS ({count}){chained} SELECT n FROM t100"),
+        format!("{count} AND {}port{}", "(".repeat(40), format!("{})", "+1".repeat(50)).repeat(40)),
+    ] {
+        sql(&query).wait().to(&pair.transom.client)?.because("too-large")?;
+    }
+    Ok(())
 }
 
 #[test]

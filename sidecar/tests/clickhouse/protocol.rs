@@ -117,7 +117,7 @@ fn a_parameter_stays_a_value() -> Result<()> {
     );
     let count = count.with("param_table", "flows").with("param_ports", "[1,2]");
     for host in ["h1", "' OR 1 = 1 --", "{table:Identifier}"] {
-        pair.from_panes(count.clone().with("param_host", host))?;
+        pair.by_panes(count.clone().with("param_host", host))?;
     }
     pair.forwarded(count.with("param_host", "\\x681"), "unsupported").map(drop)
 }

@@ -77,15 +77,15 @@ impl Pair {
     }
 
     /// Asks while panes are built and again from them.
-    pub fn from_panes(&self, ask: Sql) -> Result<Reply> {
-        let by_panes = |ask: Sql| self.same(&ask)?.ok().and_then(|reply| reply.by(Route::Panes)).context(ask.text);
-        by_panes(ask.clone().wait())?;
-        by_panes(ask)
+    pub fn by_panes(&self, ask: Sql) -> Result<Reply> {
+        let once = |ask: Sql| self.same(&ask)?.ok().and_then(|reply| reply.by(Route::Panes)).context(ask.text);
+        once(ask.clone().wait())?;
+        once(ask)
     }
 
     /// Reports every query that fails, one on each line of `queries`.
-    pub fn all_from_panes(&self, queries: &str) -> Result<()> {
-        let outcomes = queries.trim().lines().map(|query| self.from_panes(sql(query.trim())));
+    pub fn all_by_panes(&self, queries: &str) -> Result<()> {
+        let outcomes = queries.trim().lines().map(|query| self.by_panes(sql(query.trim())));
         let failures: Vec<_> = outcomes.filter_map(|outcome| Some(format!("{:#}", outcome.err()?))).collect();
         anyhow::ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
         Ok(())

@@ -46,8 +46,8 @@ fn certified_top_k_is_exact_in_every_spelling() -> Result<()> {
         top("count(weight)"),
         top("sum(weight)")
     );
-    pair.all_from_panes(&queries.replace("$H", HOURS))?;
-    ensure!(pair.from_panes(sql(&top("sum(weight)")))?.accuracy() == Some("exact"));
+    pair.all_by_panes(&queries.replace("$H", HOURS))?;
+    ensure!(pair.by_panes(sql(&top("sum(weight)")))?.accuracy() == Some("exact"));
     Ok(())
 }
 
@@ -55,9 +55,9 @@ fn certified_top_k_is_exact_in_every_spelling() -> Result<()> {
 fn a_key_that_most_heaps_miss_is_fetched_once() -> Result<()> {
     let pair = wide(config())?;
     pair.run(&[&format!("INSERT INTO wide SELECT {START} + 4000 + 1500 * number, 'it''s\\\\', 0, if(number = 0, 1e8, 1), 0, 0 FROM numbers(7)")])?;
-    ensure!(pair.from_panes(sql(&top("sum(weight)")))?.text().contains("100000006"));
+    ensure!(pair.by_panes(sql(&top("sum(weight)")))?.text().contains("100000006"));
     let before = pair.reads()?;
-    pair.from_panes(sql(&top("sum(weight)").replace("00:52:11", "00:52:13")))?;
+    pair.by_panes(sql(&top("sum(weight)").replace("00:52:11", "00:52:13")))?;
     ensure!(pair.reads()? == before, "a refresh read from the store");
     Ok(())
 }
@@ -69,12 +69,12 @@ fn a_grant_lets_count_and_sum_each_use_their_own_heap() -> Result<()> {
     for measure in ["count()", "sum(weight)"] {
         let query = top(measure).split_off("SELECT ".len());
         estimate(&pair, &query, &query, 0.05, "count-min-heap")?;
-        let exact = pair.from_panes(sql(&top(measure)).header("X-Transom-Accuracy", "exact"))?;
+        let exact = pair.by_panes(sql(&top(measure)).header("X-Transom-Accuracy", "exact"))?;
         ensure!(exact.accuracy() == Some("exact"));
     }
     // What is computed from an estimate has no bound, so this stays exact.
     let doubled = top("count()").replace(" AS w", " AS w, w * w");
-    ensure!(pair.from_panes(sql(&doubled))?.accuracy() == Some("exact"));
+    ensure!(pair.by_panes(sql(&doubled))?.accuracy() == Some("exact"));
     Ok(())
 }
 
@@ -95,7 +95,7 @@ fn the_stores_own_estimates_come_from_sketches_that_are_no_worse() -> Result<()>
     estimate(&pair, &by_side("median(latency + 1e6)"), &by_side("quantileExact(latency + 1e6)"), 1e-6, "exact")?;
     // The store is exact on so few values.
     let few = "SELECT median(latency), uniq(key), count() FROM wide WHERE time BETWEEN '2024-03-10 01:00:00' AND '2024-03-10 01:03:07'";
-    pair.from_panes(sql(few)).map(drop)
+    pair.by_panes(sql(few)).map(drop)
 }
 
 #[test]
@@ -122,7 +122,10 @@ fn a_declared_query_is_built_before_its_first_ask_and_serves_one_with_fewer_meas
     let both = sql("SELECT proto, count(), sum(bytes) FROM flows WHERE $W GROUP BY proto ORDER BY proto");
     let transom = config().table(&format!("[[query]]\nsql = \"{}\"", both.text)).start(store.client.url())?;
     let pair = Pair { store, transom };
-    eventually(secs(30), || anyhow::Ok(ensure!(pair.transom.admin.metric("transom_plans", "")? == 1.0)))?;
+    eventually(secs(30), || {
+        ensure!(pair.transom.admin.metric("transom_plans", "")? == 1.0);
+        Ok(())
+    })?;
     let before = pair.reads()?;
     pair.same(&both)?.by(Route::Panes)?;
     pair.same(&sql("SELECT sum(bytes) AS total FROM flows WHERE $W GROUP BY proto ORDER BY total"))?

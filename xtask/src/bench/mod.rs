@@ -1,6 +1,7 @@
 //! Measures Transom beside Prometheus and VictoriaMetrics over live data, comparing every answer with Prometheus's.
 
 mod cases;
+mod clickhouse;
 mod dashboard;
 mod dense;
 mod postgres;
@@ -24,6 +25,8 @@ enum Scene {
     Cold,
     /// What forwarding adds to a trivial query
     Forward,
+    /// SQL aggregates on ClickHouse, a moment later each time
+    Clickhouse,
     /// A quantile over an hour of samples taken every second, exact and with a 1% grant
     Dense,
     /// Top-k over twenty times the series, by the exact plan and certified
@@ -51,6 +54,9 @@ pub struct Options {
     /// Hours of history, which is also the longest window
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..))]
     hours: u64,
+    /// Rows in ClickHouse
+    #[arg(long, default_value_t = 30_000_000)]
+    clickhouse_rows: u64,
     /// Timed asks of each repeated query; tables give the median
     #[arg(long, default_value_t = 3, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     rounds: usize,
@@ -74,6 +80,9 @@ pub fn run(options: &Options) -> Result<()> {
     let mut wrong = 0;
     if [Scene::Refresh, Scene::New, Scene::Cold, Scene::Forward].into_iter().any(|scene| options.wants(scene)) {
         wrong += dashboard::run(options, &config)?;
+    }
+    if options.wants(Scene::Clickhouse) {
+        wrong += clickhouse::run(options, &config)?;
     }
     if options.wants(Scene::Dense) {
         wrong += dense::run(options, &config)?;

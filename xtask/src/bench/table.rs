@@ -63,6 +63,6 @@ pub fn median(times: impl IntoIterator<Item = Duration>) -> Duration {
     times.get(times.len() / 2).copied().unwrap_or_default()
 }
 
-fn distinct<'a>(words: impl Iterator<Item = &'a str>) -> String {
+pub fn distinct<'a>(words: impl Iterator<Item = &'a str>) -> String {
     Vec::from_iter(words.collect::<BTreeSet<_>>()).join(", ")
 }

@@ -38,7 +38,7 @@ impl Join<'_> {
         };
         let partners: Vec<_> = (0..left.rows).map(partners).collect();
         let count = partners.iter().map(|rows| rows.len()).sum::<usize>() + left.rows + right.rows;
-        let width = left.columns.len() + right.columns.len() + 1;
+        let width = left.columns.len() + right.columns.len() + 1 + self.condition.map_or(0, Formula::size);
         let _room = context.store.reserve(count.saturating_mul(2 * width * size_of::<Value>()))?;
         let pairs = (0..).zip(partners).flat_map(|(one, rows)| rows.iter().map(move |&other| (one, other)));
         let mut pairs: Vec<(usize, usize)> = pairs.collect();

@@ -32,8 +32,13 @@ impl Weigh for Table {
 
 pub fn apply(context: &Context, tables: &Tables, relation: &Relation, inputs: &[Rows]) -> Result<Rows> {
     let (rules, inputs): (_, Vec<&Table>) = (tables.rules, inputs.iter().map(|input| &***input).collect());
-    // No operator but a join needs more room to work in than its inputs take.
-    let cells: usize = inputs.iter().map(|input| input.rows * (input.columns.len() + 2)).sum();
+    let computed = match relation {
+        Relation::Project(formulas) => formulas.iter().map(|formula| formula.size()).sum(),
+        Relation::Filter(formula) => formula.size(),
+        Relation::Aggregate { folds, .. } => folds.len(),
+        _ => 0,
+    };
+    let cells: usize = inputs.iter().map(|input| input.rows * (input.columns.len() + computed + 2)).sum();
     let _room = context.store.reserve(cells * size_of::<crate::model::Value>())?;
     let evaluator = Evaluator { rules, inputs: &inputs };
     context.store.hold(match relation {

@@ -144,7 +144,7 @@ impl Attempt {
     }
 
     fn reply(&self, Asked { ask, scope, view, .. }: &Asked, described: &Rows, terms: &Terms) -> Result<(Bytes, Route)> {
-        let Answer { table, guarantee } = scope.answer(ask, &scope.lower(ask, terms)?, terms)?;
+        let Answer { table, guarantee, .. } = scope.answer(ask, &scope.lower(ask, terms)?, terms)?;
         let _room = self.proxy.shared.store.reserve(2 * table.bytes())?;
         let (fields, mut out) = (Field::all(&described.description).ok_or(Reason::StoreError)?, BytesMut::new());
         if let Some(guarantee) = &guarantee {
