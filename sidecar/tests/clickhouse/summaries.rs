@@ -66,6 +66,8 @@ fn a_key_that_most_heaps_miss_is_fetched_once() -> Result<()> {
 fn a_grant_lets_count_and_sum_each_use_their_own_heap() -> Result<()> {
     let pin = |measure| format!("[[query]]\nsql = \"{}\"\nfamily = \"count-min-heap\"", top(measure));
     let pair = wide(config().table(GRANT).table(&pin("count()")).table(&pin("sum(weight)")))?;
+    // The declared queries were being built while the rows arrived, which may take `max_staleness` to show.
+    std::thread::sleep(secs(1));
     for measure in ["count()", "sum(weight)"] {
         let query = top(measure).split_off("SELECT ".len());
         estimate(&pair, &query, &query, 0.05, "count-min-heap")?;

@@ -146,7 +146,7 @@ impl Audit<'_> {
             Expiry::Anything => true,
         };
         let is_mutated = new.version != new.blocks.0 && old.version < new.version;
-        new.covers(old) && new.blocks != old.blocks && !may_expire && !is_mutated
+        new.covers(old) && new.name != old.name && !may_expire && !is_mutated
     }
 
     /// The census of a part that is nothing but known parts put together.
