@@ -37,6 +37,12 @@ impl Address {
         Session::open(self, "postgres", "", &[])
     }
 
+    /// What psycopg gets for a query that is asked again and again, in text and in binary.
+    pub fn psycopg(self, sql: &str, bounds: [&str; 2]) -> Result<String> {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/python/postgres_driver.py");
+        output_of(Command::new(crate::clickhouse::python()?).args([script, &self.url("postgres"), sql]).args(bounds))
+    }
+
     /// Runs `psql` or `pgbench`, which must succeed, and returns all that it printed.
     pub fn run(self, program: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Result<String> {
         let mut command = tool(program)?;

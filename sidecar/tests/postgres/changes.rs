@@ -134,8 +134,8 @@ fn queries_are_forwarded_while_the_slot_waits_for_a_writer() -> Result<()> {
 }
 
 #[test]
-fn the_slot_goes_past_the_lag_cap_when_idle_and_with_transom() -> Result<()> {
-    let mut site = Site::with_events(Postgres::options(), config().postgres("max_slot_lag = '2MiB'\nidle = '3s'"))?;
+fn the_slot_is_dropped_past_the_lag_cap() -> Result<()> {
+    let mut site = Site::with_events(Postgres::options(), config().postgres("max_slot_lag = '2MiB'"))?;
     let (mut pair, query) = (site.waiting("postgres")?, windowed(SUMS));
     pair.check(&*query, "panes")?;
     assert_eq!(site.admin.run("SELECT temporary, plugin FROM pg_replication_slots")?, ["t|test_decoding"]);
@@ -146,7 +146,16 @@ fn the_slot_goes_past_the_lag_cap_when_idle_and_with_transom() -> Result<()> {
     writer.run("COMMIT")?;
     pair.check(&*query, "no-decoding")?;
     assert!(site.transom.process.log().contains("max_slot_lag"));
+    Ok(())
+}
+
+#[test]
+fn the_slot_is_dropped_when_no_one_asks_and_when_transom_dies() -> Result<()> {
+    let mut site = Site::with_events(Postgres::options(), config().postgres("idle = '2s'"))?;
+    let (mut pair, query) = (site.waiting("postgres")?, windowed(SUMS));
+    pair.check(&*query, "panes")?;
     await_truth(&mut site.admin, "NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'transom')")?;
+    site.admin.run(LATE_ROW)?;
     pair.check(&*query, "panes")?;
     site.transom.process.kill();
     await_truth(&mut site.admin, NO_SLOT)

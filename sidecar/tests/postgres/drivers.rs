@@ -35,6 +35,18 @@ fn tokio_postgres_sends_and_reads_binary() -> Result<()> {
 }
 
 #[test]
+fn psycopg_binds_times_intervals_and_arrays_before_and_after_it_prepares() -> Result<()> {
+    let site = Site::events()?;
+    let sql = "SELECT date_trunc('day', at), zone, avg(price), max(took) FROM events WHERE at >= %s AND at < %s + %s
+        AND zone = ANY (%s) GROUP BY 1, 2 HAVING count(*) > %s ORDER BY 1, 2";
+    let bounds = ["2024-03-09T07:13:41.250+05:30", "2024-03-11T16:02:07+00:00"];
+    let (got, want) = (site.proxy.psycopg(sql, bounds)?, site.store.address.psycopg(sql, bounds)?);
+    assert!(want.contains("Decimal"), "{want}");
+    assert_eq!(got, want.replace("route [(None,)]", "route [('panes',)]"));
+    Ok(())
+}
+
+#[test]
 fn psql_prints_the_same() -> Result<()> {
     let site = Site::events()?;
     let query = windowed("SELECT zone, avg(price), max(at) FROM events WHERE $W GROUP BY 1 ORDER BY 1");

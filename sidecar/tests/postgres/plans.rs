@@ -28,7 +28,7 @@ fn a_costly_query_gets_panes_on_its_own_idle_session() -> Result<()> {
     pair.check(&*query, "cold")?;
     await_panes(|| pair.agree(&*query).and_then(|_| pair.proxied.route()))?;
     let reads = site.reads()?;
-    site.pair()?.check(&*query.replace("ORDER BY 1", "ORDER BY 2 DESC"), "panes")?;
+    site.waiting("postgres")?.check(&*query.replace("ORDER BY 1", "ORDER BY 2 DESC"), "panes")?;
     assert_eq!(site.reads()?, reads, "another session and another query share the panes");
     Ok(())
 }

@@ -85,7 +85,11 @@ fn wishes_are_settings_of_the_session() -> Result<()> {
     }
     pair.agree("BEGIN; SET transom.mode = wait; ROLLBACK")?;
     pair.check(&*count, "bypass")?;
+    let other = count.replace("count(*)", "max(at)");
+    pair.agree("RESET transom.mode")?;
+    pair.agree(&*other)?;
     pair.check(&*format!("SET transom.mode = wait; {count}"), "panes")?;
+    pair.check(&*other, "panes")?;
     pair.proxied.run("SET transom.accuracy = 'epsilon=2, delta=0.1'")?;
     assert!(pair.proxied.run(&count).is_err_and(|error| format!("{error:#}").contains("transom.accuracy")));
     Ok(())

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::{Asked, Attempt, Outcome};
+use super::glance::own_setting;
 use super::request::Request;
 use super::session::Session;
 use crate::model::{Digest, Reason};
@@ -55,7 +56,7 @@ impl Session {
                 return Ok(());
             }
         };
-        if std::mem::take(&mut self.relay.traffic.has_new_wish) {
+        if std::mem::take(&mut self.relay.traffic.has_new_wish) || own_setting(request.text.as_bytes()).is_some() {
             self.asking.outlines.clear();
         }
         let outline = Digest::of(Vec::from_iter(request.text.bytes().filter(|byte| !byte.is_ascii_digit())));

@@ -24,14 +24,19 @@ fn ends_with(text: &[u8], word: &str) -> bool {
     text.len().checked_sub(word.len()).is_some_and(|start| starts_with(&text[start..], word))
 }
 
-pub fn glance(text: &[u8]) -> Option<Interest> {
-    let text = text.trim_ascii_start();
-    let mut own = memchr_iter(b'.', text).filter(|&dot| ends_with(&text[..dot], "transom")).map(|dot| &text[dot + 1..]);
-    let own = own.find_map(|name| {
+/// The kind of the first of Transom's settings that the text names.
+pub fn own_setting(text: &[u8]) -> Option<Interest> {
+    let mut names =
+        memchr_iter(b'.', text).filter(|&dot| ends_with(&text[..dot], "transom")).map(|dot| &text[dot + 1..]);
+    names.find_map(|name| {
         let is_among = |names: &[&str]| names.iter().any(|known| starts_with(name, known));
         let label = is_among(&["route", "reason", "guarantee"]).then_some(Interest::Label);
         label.or(is_among(&["mode", "accuracy"]).then_some(Interest::Wish))
-    });
+    })
+}
+
+pub fn glance(text: &[u8]) -> Option<Interest> {
+    let (text, own) = (text.trim_ascii_start(), own_setting(text));
     if own == Some(Interest::Label) {
         return own;
     }

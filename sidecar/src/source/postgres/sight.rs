@@ -12,8 +12,9 @@ use super::probe::{Identity, Values, identity_columns, setting, values_of};
 use super::values::{DATE, TIMESTAMP, TIMESTAMPTZ, Type};
 use super::watch::Standing;
 use crate::model::{Digest, Reason, Result};
-use crate::plan::TableRef;
+use crate::plan::{Rollup, TableRef};
 use crate::sql::TableInfo;
+use crate::sql::postgres::read_as_times;
 
 /// A user's function, operator or cast can take the place of the store's only if it takes the types that are planned.
 const SIGHT: &str =
@@ -122,6 +123,16 @@ impl Sight {
         let is_reference = matches!(column.oid, 24 | 1033 | 2202..=2206 | 3734 | 3769 | 4089 | 4096 | 4191);
         let is_plain = column.oid < FIRST_USER_OID && !is_reference || !column.labels.is_empty();
         is_plain.then_some(column).ok_or(Reason::Unsupported)
+    }
+
+    /// Fails unless the rollup's result follows from the table's rows, and the caller may read those.
+    pub fn check(&self, rollup: &Rollup) -> Result<()> {
+        rollup.reads.iter().try_for_each(|name| self.column(name).map(drop))?;
+        let measured = rollup.measures.iter().flat_map(|measure| measure.argument.iter().chain(&measure.condition));
+        read_as_times(rollup.filters.iter().chain(&rollup.keys).chain(measured))?.iter().try_for_each(|name| {
+            let is_text = self.type_of(self.column(name)?.oid)?.is_text();
+            if is_text { Err(Reason::Unsupported) } else { Ok(()) }
+        })
     }
 
     pub fn type_of(&self, oid: u32) -> Result<Type> {

@@ -135,7 +135,7 @@ impl View {
 
     fn layout(&self, rollup: &Rollup, terms: &Terms) -> Result<Arc<Layout>> {
         let sight = self.sight(rollup)?;
-        rollup.reads.iter().try_for_each(|name| sight.column(name).map(drop))?;
+        sight.check(rollup)?;
         let run = |sql: String| self.read(terms, &sight.guard, |batch| _ = batch.command(&sql)).map(|(rows, _)| rows);
         let fields = Field::all(&run(rollups::empty(rollup))?.description).ok_or(Reason::StoreError)?;
         let types = fields.iter().map(|field| sight.type_of(field.oid)).collect::<Result<Vec<_>>>()?;

@@ -4,8 +4,9 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 use super::{Postgres, numeric};
-use crate::model::{Kind, Nanos, Value};
-use crate::sql::{Dialect, Expr, Form};
+use crate::model::{Kind, Nanos, Reason, Result, Value};
+use crate::sql::syntax::Body;
+use crate::sql::{Dialect, Expr, Form, Statement};
 
 pub(super) const NUMERIC: Kind = Kind::Decimal { scale: None };
 
@@ -39,6 +40,21 @@ fn unquoted(text: &str) -> String {
 pub(super) fn reads_clock(text: &str) -> bool {
     let mut words = text.split(|letter: char| !letter.is_ascii_alphabetic());
     words.any(|word| ["now", "today", "tomorrow", "yesterday"].iter().any(|time| word.eq_ignore_ascii_case(time)))
+}
+
+/// The columns that these expressions over single rows cast to a time. One of text could hold `now`.
+pub fn read_as_times<'a>(expressions: impl Iterator<Item = &'a String>) -> Result<Vec<String>> {
+    let items = expressions.fold("1".to_owned(), |items, text| format!("{items}, ({text})"));
+    let statement = Statement::parse(&format!("SELECT {items} FROM t"), &Postgres)?;
+    let Body::Select(select) = &statement.query.body else { return Err(Reason::Internal) };
+    let is_cast = |node: &&Expr| match &node.form {
+        Form::Cast(name) => ["time", "date"].iter().any(|start| name.to_ascii_lowercase().starts_with(start)),
+        _ => node.called() == Some("date"),
+    };
+    let inside = select.items.iter().flat_map(|(item, _)| item.nodes()).filter(is_cast).flat_map(Expr::nodes);
+    Ok(inside
+        .filter_map(|node| if let Form::Column(path) = &node.form { path.last().cloned() } else { None })
+        .collect())
 }
 
 fn number(text: &str) -> Option<(Value, Kind)> {

@@ -8,7 +8,7 @@ mod script;
 use sqlparser::dialect::PostgreSqlDialect;
 use transom_plugin_api::RankMethod;
 
-pub use literals::{at_clock, instant};
+pub use literals::{at_clock, instant, read_as_times};
 pub use script::{Script, may_call};
 
 use self::literals::{constant, kind_named, reads_clock};
