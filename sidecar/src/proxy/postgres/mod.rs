@@ -151,10 +151,9 @@ impl Proxy {
     }
 
     async fn cancel(&self, key: &[u8]) -> io::Result<()> {
-        // Were the query to end before the store has the request, that could strike the next one.
-        let delivered = self.postgres.upstream.cancel(key).await;
+        // The session must hear first. It would take a cancelled read for a failure, and forward the query.
         self.sessions.lock().get(key).inspect(|cancels| cancels.notify_waiters());
-        delivered
+        self.postgres.upstream.cancel(key).await
     }
 
     /// Ends Transom's own sessions in the databases that a statement names. They start again with the next query that needs them.
