@@ -155,7 +155,15 @@ impl Value {
             (Self::Int(left), Self::Int(right)) => Some(left.cmp(right)),
             (Self::Text(left), Self::Text(right)) => Some(left.cmp(right)),
             (Self::Float(_), _) | (_, Self::Float(_)) => self.to_float()?.partial_cmp(&other.to_float()?),
-            _ => self.aligned(other).map(|(left, right, _)| left.cmp(&right)),
+            _ => self.aligned(other).map(|(left, right, _)| left.cmp(&right)).or_else(|| {
+                // The one with the lesser scale overflowed, so it is further from zero.
+                let (left, right) = (self.to_decimal()?, other.to_decimal()?);
+                Some(match (left.0.signum(), right.0.signum()) {
+                    (one, other) if one != other || one == 0 => one.cmp(&other),
+                    (sign, _) if (left.1 < right.1) == (sign > 0) => Ordering::Greater,
+                    _ => Ordering::Less,
+                })
+            }),
         }
     }
 

@@ -20,6 +20,10 @@ const OPERATORS: [(&str, u8); 32] = [
 const UNITS: &str = "nanosecond microsecond millisecond second minute hour day week month quarter year";
 const TYPE_ENDINGS: [&str; 4] = ["precision", "varying", "with time zone", "without time zone"];
 
+/// Words that may name a column after a qualifier, and mean something else without one.
+const VALUE_WORDS: &str = "user current_user session_user system_user current_role current_catalog current_schema \
+    current_date current_time current_timestamp localtime localtimestamp true false null";
+
 impl Cursor<'_> {
     pub fn expr(&mut self) -> Result<Expr> {
         self.tighter_than(0)
@@ -137,7 +141,10 @@ impl Cursor<'_> {
     /// It prints without its qualifiers, since a rollup reads one table and gives it no alias.
     fn column(&mut self) -> Result<Expr> {
         let (start, path) = (self.start(), self.qualified_name()?);
-        let last = self.text[self.tokens[self.at - 1].1.clone()].into();
+        let last: String = self.text[self.tokens[self.at - 1].1.clone()].into();
+        if self.dialect.habits().folds_names && VALUE_WORDS.split(' ').any(|word| word.eq_ignore_ascii_case(&last)) {
+            return Err(Reason::Unsupported);
+        }
         Ok(Expr::leaf(Form::Column(path), last, start..self.end()))
     }
 

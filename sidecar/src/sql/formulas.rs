@@ -75,7 +75,12 @@ impl<'f, 'a> Formulas<'f, 'a> {
         use Function::*;
         let function = match operator {
             "not in" => return Ok(Formula::call(Not, [self.operator("in", operands)?])),
-            "not between" => return Ok(Formula::call(Not, [self.operator("between", operands)?])),
+            "not between" => {
+                // This is no negation of `between` where NaN fails every comparison.
+                let below = Formula::Call(Less, self.all(&operands[..2])?);
+                let above = Formula::call(Greater, [self.of(&operands[0])?, self.of(&operands[2])?]);
+                return Ok(Formula::call(Or, [below, above]));
+            }
             "is not null" => return Ok(Formula::call(Not, [self.operator("is null", operands)?])),
             "in" => return self.among(&operands[0], operands[1].bare()),
             "between" => {

@@ -142,10 +142,16 @@ impl<'a> Lowering<'a> {
         }
         let mut expand = |expr: &Expr| self.expand(expr, &aliases, &mut Vec::new(), &input);
         let mut item = |expr: &Expr, sees_names: bool| {
+            // ClickHouse counts a negative position from the last column.
+            let bare = expr.bare();
+            if everywhere && bare.form == Form::Operator("negate") && matches!(bare.arguments[0].form, Form::Number(_))
+            {
+                return Err(Reason::Unsupported);
+            }
             let place = position(expr, shown).or_else(|| named(expr, &names).filter(|_| sees_names && !everywhere));
             place.map_or_else(|| expand(expr), |place| Ok(columns[place].clone()))
         };
-        let is_column = |expr: &Expr| matches!(&expr.form, Form::Column(path) if input.has_column(&path[0]));
+        let is_column = |expr: &Expr| matches!(&expr.bare().form, Form::Column(path) if input.has_column(&path[0]));
         let mut group = select.group.iter().map(|expr| item(expr, !is_column(expr))).collect::<Result<Vec<_>>>()?;
         let limited_by = query.limit_by.iter().flat_map(|(_, by)| by);
         let hidden = query.order.iter().map(|order| &order.expr).chain(limited_by).map(|expr| item(expr, true));
@@ -156,6 +162,13 @@ impl<'a> Lowering<'a> {
         let has_aggregates = columns.iter().chain(&having).any(|expr| self.has_aggregate(expr));
         if select.groups_by_all || select.distinct && !has_aggregates && group.is_empty() {
             group = columns[..shown].iter().filter(|expr| !self.has_aggregate(expr)).cloned().collect();
+        }
+        // Both of these make one group of all rows, and keep it when there are none.
+        let has_constant_keys = select.groups_by_all && !group.is_empty() && !group.iter().any(Expr::has_columns);
+        if has_constant_keys
+            || !everywhere && having.is_some() && !has_aggregates && (group.is_empty() || select.group.is_empty())
+        {
+            return Err(Reason::Unsupported);
         }
         let (width, clauses) = (columns.len(), Clauses { columns, conditions, group, having });
         let mut node = match input {

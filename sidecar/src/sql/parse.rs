@@ -168,7 +168,13 @@ impl Cursor<'_> {
         let items = self.separated(",", |cursor| Ok((cursor.expr()?, cursor.alias()?)))?;
         self.expect("from")?;
         let (from, mut joins) = (self.source()?, Vec::new());
+        let mut has_comma = self.sees(",");
         while let Some(join) = self.join()? {
+            // A comma binds more loosely than a join, which shows once the join keeps unmatched rows of its right side.
+            if has_comma && matches!(join.kind, JoinKind::Right | JoinKind::Full) {
+                return Err(Reason::Unsupported);
+            }
+            has_comma |= self.sees(",");
             self.descend()?;
             joins.push(join);
         }

@@ -19,7 +19,7 @@ pub(super) const DEEPEST: usize = 100;
 const RESERVED: &str = "all and anti any array as asc asof between by case collate cross desc distinct else end except \
     fetch final for format from full global group having ilike in inner intersect into is join lateral left like limit \
     natural not nulls offset on only or order outer over paste prewhere qualify right sample select semi settings \
-    tablesample then union using when where window with";
+    isnull notnull tablesample then union using when where window with";
 
 /// All tokens but spaces and comments.
 pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<(Token, Range<usize>)>> {

@@ -109,3 +109,21 @@ fn a_costly_query_moves_to_panes_unasked() -> Result<()> {
     eventually(millis(30_000), || pair.same(&costly)?.by(Route::Panes))?;
     Ok(())
 }
+
+#[test]
+fn rows_that_take_the_place_of_as_many_others_show() -> Result<()> {
+    let pair = warm(UNPARTITIONED)?;
+    let corrected =
+        |bytes| format!("INSERT INTO flows SELECT * REPLACE ({bytes} AS bytes) FROM ({})", rows(START + 5000, 1));
+    let merge = "OPTIMIZE TABLE flows FINAL";
+    after(&pair, &[merge, &format!("DELETE FROM flows WHERE time = {}", START + 5000)])?;
+    after(&pair, &[&corrected(900_000), merge])?;
+    after(&pair, &[&corrected(800_000), &format!("{merge} DEDUPLICATE BY host, time")]).map(drop)
+}
+
+#[test]
+fn a_default_that_old_parts_compute_anew_is_left_to_the_store() -> Result<()> {
+    let pair = warm(PARTITIONED)?;
+    after(&pair, &["ALTER TABLE flows ADD COLUMN seen UInt32 DEFAULT toYear(now())"])?;
+    pair.forwarded(sql("SELECT max(seen) FROM flows WHERE $W"), "unsupported").map(drop)
+}

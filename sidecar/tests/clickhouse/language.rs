@@ -168,3 +168,28 @@ fn what_cannot_be_tracked_or_repeated_is_forwarded() -> Result<()> {
     pair.forwarded(count(&format!("flows WHERE $W AND port < 1{}", " + 1".repeat(200))), "too-large")?;
     pair.forwarded(count(&format!("flows WHERE $W AND host != '{}'", "x".repeat(100_000))), "too-large").map(drop)
 }
+
+#[test]
+fn corners_where_the_store_means_something_else() -> Result<()> {
+    let pair = Pair::start(config())?;
+    let zoned = |text: &str| sql(text).with("session_timezone", "Asia/Kolkata");
+    for ask in [
+        sql("SELECT port, sum(delta) FROM flows WHERE $W GROUP BY port ORDER BY -1 DESC LIMIT 2"),
+        sql(
+            "SELECT port, avgIf(delta, port = 1) AS a FROM flows WHERE $W GROUP BY port HAVING a NOT BETWEEN 5000 AND 6000",
+        ),
+        sql("SELECT round(min(toFloat32(1.015 + port)), 2) FROM flows WHERE $W"),
+        sql("SELECT 'total' AS label, count() FROM flows WHERE $W AND port = 99 GROUP BY ALL"),
+        sql("SELECT avg(port * 1000000000000000000) FROM flows WHERE $W"),
+        zoned("SELECT count() FROM flows WHERE time >= toDate('2024-03-10') AND time < toDate('2024-03-10')  + 1"),
+        zoned("SELECT count() FROM flows WHERE time >= '2024-03-09' AND time < toDate('2024-03-10')"),
+        sql("SELECT count() FROM flows WHERE time >= {a:DateTime} SETTINGS session_timezone = 'Asia/Kolkata'")
+            .with("param_a", "2024-03-10 07:00:00"),
+    ] {
+        pair.same(&ask.wait())?;
+    }
+    pair.by_panes(sql(
+        "SELECT port, max(delta) AS a FROM flows WHERE $W GROUP BY port HAVING a NOT BETWEEN 0 AND 998 ORDER BY port",
+    ))
+    .map(drop)
+}

@@ -194,3 +194,13 @@ fn without_decoding_only_a_declared_table_gets_panes() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_update_made_while_the_key_was_absent_shows() -> Result<()> {
+    let mut site = Site::start()?;
+    site.admin.run("CREATE TABLE m (at timestamptz PRIMARY KEY); INSERT INTO m VALUES ('2024-03-10')")?;
+    let mut pair = site.waiting("postgres")?;
+    let moved =
+        "ALTER TABLE m DROP CONSTRAINT m_pkey; UPDATE m SET at = '2025-01-01'; ALTER TABLE m ADD PRIMARY KEY (at)";
+    change(&mut site, &mut pair, "SELECT count(*) FROM m WHERE $W", moved).map(drop)
+}

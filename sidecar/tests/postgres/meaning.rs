@@ -78,3 +78,22 @@ fn text_is_ordered_by_the_stores_collations() -> Result<()> {
         unsupported SELECT count(DISTINCT loose) FROM words WHERE $W",
     )
 }
+
+#[test]
+fn corners_of_names_joins_and_numbers() -> Result<()> {
+    let mut site = Site::events()?;
+    site.admin.run(r#"ALTER TABLE events RENAME zone TO "user""#)?;
+    check(
+        &mut site.waiting("postgres")?,
+        "unsupported SELECT e.user, count(*) FROM events e WHERE $W GROUP BY e.user ORDER BY 1
+        panes SELECT code % 200 AS code, count(*) FROM events WHERE $W GROUP BY (code) ORDER BY 1, 2
+        panes SELECT code, count(*) FROM events WHERE $W GROUP BY 1 HAVING avg(code) / sum(total) < 1000000000 ORDER BY 1
+        panes SELECT code FROM events WHERE $W GROUP BY 1 HAVING percentile_cont(0.13) WITHIN GROUP (ORDER BY code) = code ORDER BY 1
+        unsupported WITH s AS (SELECT code, count(*) FROM events WHERE $W GROUP BY 1) SELECT count(*) FROM s x, s y FULL JOIN s z ON y.code = z.code + 300
+        unsupported SELECT 1 FROM (SELECT code, count(*) FROM events WHERE $W GROUP BY 1) s HAVING true
+        imprecise SELECT count(DISTINCT round(a)) FROM (SELECT code, (min(code) - 350)::float8 / 1000 AS a FROM events WHERE $W GROUP BY 1) s",
+    )?;
+    site.waiting("postgres")?
+        .agree(&*windowed("SELECT bytes isnull, count(*) FROM events WHERE $W AND bytes = 7 GROUP BY bytes"))
+        .map(drop)
+}

@@ -16,7 +16,10 @@ type Item<'a> = (&'a Value, u64);
 
 pub fn aggregate(context: &Context, rules: &dyn Rules, table: &Table, keys: usize, folds: &[Folding]) -> Result<Table> {
     let counted = folds.iter().filter(|folding| folding.fold == Fold::Distinct).filter_map(|folding| folding.argument);
-    if !(0..keys).chain(counted).all(|column| have_one_scale(&[&table.columns[column]])) {
+    // Stores differ on whether values that are equal but written differently make one group.
+    let is_odd = |value: &Value| matches!(value, Value::Float(n) if n.is_sign_negative() && (*n == 0.0 || n.is_nan()));
+    let is_plain = |column: &Column| have_one_scale(&[column]) && !column.values.iter().any(is_odd);
+    if !(0..keys).chain(counted).all(|column| is_plain(&table.columns[column])) {
         return Err(Reason::Imprecise);
     }
     let groups = groups(table, &Vec::from_iter(0..keys));
@@ -102,7 +105,8 @@ fn whole(context: &Context, fold: &Fold, items: Vec<Item>, of: ColumnType) -> Re
                 RankMethod::Interpolated => {
                     let position = rank * (count - 1) as f64;
                     let (below, above) = (position.floor(), position.floor() + 1.0);
-                    at(below as u64) * (above - position) + at(above as u64) * (position - below)
+                    let (low, high) = (at(below as u64), at(above as u64));
+                    if low == high { low } else { low * (above - position) + high * (position - below) }
                 }
             };
             quantile_result(fold, ranks.iter().filter(|_| count > 0).map(|rank| quantile(rank.0)).collect(), of)

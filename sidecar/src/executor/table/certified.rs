@@ -100,6 +100,7 @@ impl Heaps<'_> {
         asked.extend(likely.iter().chain(earlier).filter(|id| is_unlisted(id)));
         asked.sort_unstable();
         asked.dedup();
+        self.reader.context.check()?;
         let (_turn, among) = (scan.turn(&[tile])?, self.dictionary.table(&asked));
         let groups = self.ascending(&scan.fetch(&Fetch { among: Some(&among), ..Fetch::of(tile, Step::Whole) })?)?;
         let fetched = store.hold(Fetched { groups, asked })?;

@@ -38,8 +38,7 @@ impl Totals {
     }
 
     pub fn checked(self) -> Result<Vec<Value>> {
-        let has_cancelled =
-            |(total, terms): (&Value, &f64)| matches!(total, Value::Float(sum) if sum.abs() < CANCELLED * terms);
+        let has_cancelled = |(total, terms): (&Value, &f64)| matches!(total, Value::Float(sum) if sum.abs() < CANCELLED * terms || terms.is_infinite());
         let imprecise = self.values.iter().zip(&self.magnitudes).any(has_cancelled).then_some(Reason::Imprecise);
         self.failure.or(imprecise).map_or(Ok(self.values), Err)
     }

@@ -34,6 +34,8 @@ use crate::sql::clickhouse::{ClickHouse, rename_calls};
 const MOST_SCOPES: u64 = 1024;
 /// Shorter requests parse in less time than it takes to change threads.
 const PARSED_IN_PLACE: usize = 4096;
+/// A warming may take as long as so many asks. Where time is in no key of the table, each pane costs a whole scan.
+const WARMING_ASKS: u32 = 20;
 const TEXT: &str = "text/plain; charset=UTF-8";
 
 pub struct Proxy {
@@ -133,7 +135,8 @@ impl Proxy {
         if call.ask.should_warm(reason, took) {
             let (proxy, mut call) = (self.clone(), call.clone());
             // The client may be using its session again by now.
-            (call.ask.arrived, call.ask.deadline, call.request.session) = (Instant::now(), None, Vec::new());
+            (call.ask.arrived, call.request.session) = (Instant::now(), Vec::new());
+            call.ask.deadline = Some(call.ask.arrived + WARMING_ASKS * took);
             tokio::spawn(async move {
                 let call = Arc::new(call);
                 if let Err(reason) = proxy.try_panes(&call, Patience::Builds).await {

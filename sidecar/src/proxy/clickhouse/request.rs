@@ -80,6 +80,10 @@ impl Request {
         let text = value(parameters, "query").map_or_else(|| body.into(), |start| format!("{start}\n{body}"));
         let bound = bind_parameters(&text, |name| value(parameters, &format!("param_{name}")).map(Into::into))?;
         let statement = Statement::parse(&bound, &ClickHouse::default())?;
+        // The store reads parameters before the query's own settings apply.
+        if bound != text && statement.settings.iter().any(|(name, _)| name == "session_timezone") {
+            return Err(Reason::OtherSemantics);
+        }
         let (mut scoping, mut passing, mut session) = (Vec::new(), Vec::new(), Vec::new());
         let all: Vec<_> = parameters.iter().chain(&statement.settings).collect();
         for (place, pair @ (name, value)) in all.iter().copied().enumerate() {

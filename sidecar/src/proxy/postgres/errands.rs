@@ -162,10 +162,18 @@ impl Session {
             })
             .await;
             if let Some((run, errand)) = running.take() {
+                // Transom has not cancelled this run yet, so the request was meant for the client's query.
+                let was_struck =
+                    run.replies.error.as_ref().is_some_and(|error| {
+                        error.field(b'C') == "57014" && error.field(b'M').contains("user request")
+                    });
                 if errand.urgency == Urgency::Awaited {
                     stuck.as_mut().reset(tokio::time::Instant::now() + STUCK);
                 }
                 self.deliver(run, errand).await?;
+                if was_struck {
+                    return ended.map(|_| None);
+                }
             }
             if let Some(output) = ended? {
                 return Ok(output);

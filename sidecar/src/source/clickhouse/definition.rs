@@ -52,9 +52,12 @@ impl Definition {
         if let Some(known) = known.filter(|known| known.info.table.version == version) {
             return Ok(known.clone());
         }
-        // An alias column is computed anew by each query, perhaps from the clock or a dictionary.
+        // An alias column is computed anew by each query, perhaps from the clock or a dictionary. So is a default in
+        // the parts that are older than its column, which no key can be.
         let sql = format!(
             "SELECT name, type FROM system.columns WHERE database = {database} AND table = {table} AND default_kind != 'ALIAS' \
+             AND (is_in_sorting_key OR is_in_partition_key \
+                 OR NOT match(default_expression, '(?i)dict|joinGet|rand|generate|now|today|yesterday|current')) \
              ORDER BY is_in_sorting_key DESC, is_in_partition_key DESC, position"
         );
         let (rows, table) =

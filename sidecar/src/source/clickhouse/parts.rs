@@ -56,6 +56,11 @@ impl Part {
         self.partition == other.partition && self.blocks.0 <= other.blocks.0 && other.blocks.1 <= self.blocks.1
     }
 
+    /// Whether its first and last block both come from these parts.
+    fn is_spanned_by<'a>(&self, mut parts: impl Iterator<Item = &'a Self> + Clone) -> bool {
+        parts.clone().any(|part| part.blocks.0 == self.blocks.0) && parts.any(|part| part.blocks.1 == self.blocks.1)
+    }
+
     /// It holds lightweight updates to rows of other parts.
     fn is_patch(&self) -> bool {
         self.partition.starts_with("patch-")
@@ -152,7 +157,9 @@ impl Audit<'_> {
     /// The census of a part that is nothing but known parts put together.
     fn merged(&self, ledger: &Ledger, listing: &Listing, new: &Part) -> Option<Census> {
         let sources: Vec<_> = ledger.parts.iter().filter(|(old, _)| new.covers(old)).collect();
-        let is_whole = sources.iter().map(|(old, _)| old.rows).sum::<i64>() == new.rows;
+        // A count alone proves nothing: a merge may drop as many deleted rows as an unseen part brought.
+        let is_whole = new.is_spanned_by(sources.iter().map(|source| source.0))
+            && sources.iter().map(|(old, _)| old.rows).sum::<i64>() == new.rows;
         let is_plain = is_whole && sources.iter().all(|(old, _)| self.carries_over(ledger, listing, old, new));
         is_plain.then(|| sum(sources.into_iter().map(|source| source.1)).into())
     }
@@ -184,7 +191,13 @@ impl Audit<'_> {
             ledger.changes = Arc::default();
             return;
         }
-        let is_carried = |old: &Part| come.iter().any(|(new, _)| self.carries_over(ledger, listing, old, new));
+        // A part that took in unseen rows and did not grow has dropped others, as deduplication does.
+        let has_swapped_rows = |new: &Part| {
+            let sources = ledger.parts.keys().filter(|old| new.covers(old));
+            !new.is_spanned_by(sources.clone()) && new.rows <= sources.map(|old| old.rows).sum()
+        };
+        let keeping: Vec<_> = come.iter().map(|(new, _)| *new).filter(|new| !has_swapped_rows(new)).collect();
+        let is_carried = |old: &Part| keeping.iter().any(|new| self.carries_over(ledger, listing, old, new));
         let (carried, lost): (Vec<_>, Vec<_>) = gone.into_iter().partition(|(old, _)| is_carried(old));
         let [before, lost, after] = [carried, lost, come].map(|parts| sum(parts.into_iter().map(|part| part.1)));
         let differing = before.keys().chain(after.keys()).filter(|tile| before.get(tile) != after.get(tile));

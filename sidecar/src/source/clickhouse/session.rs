@@ -126,7 +126,9 @@ impl Store for Session {
         }
         let rows = self.line.rows(&format!("SELECT ({bound})"), &terms.allowance)?;
         let (of, number) = (&rows.types[0], rows.number(0, 0).ok());
-        Ok(match (&of.base, zone.filter(|zone| Some(zone) == self.dialect.zone.as_ref())) {
+        // The store reads a date in the server's zone, whatever the session's is.
+        let is_usual = self.profile.setting("session_timezone").is_none();
+        Ok(match (&of.base, zone.filter(|zone| is_usual && Some(zone) == self.dialect.zone.as_ref())) {
             (Base::Date, Some(zone)) => number.and_then(|days| {
                 let midnight = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::from_second(days * 86_400).ok()?);
                 zone.to_ambiguous_timestamp(midnight).unambiguous().ok()?.as_nanosecond().try_into().ok()
@@ -154,6 +156,9 @@ impl Store for Session {
 
     fn fetch(&self, rollup: &Rollup, fetch: &Fetch, terms: &Terms) -> Result<Table> {
         let mut rows = self.line.rows(&queries::rollup(rollup, Some(fetch))?, &terms.allowance)?;
+        // The rows may come from a part that no listing has shown, whose loss would then go unnoticed.
+        let after = Terms { asked: Instant::now() + self.line.server.max_staleness, ..terms.clone() };
+        self.watch_of(&rollup.table)?.seen(&self.line, None, self.now(), &after)?;
         if fetch.step != Step::Whole {
             let (times, tick) =
                 rows.table.columns.pop().zip(rows.types.last().and_then(|of| of.tick())).ok_or(Reason::StoreError)?;

@@ -43,6 +43,7 @@ const TABLES: &str = "WITH RECURSIVE tree (root, member, link) AS (
             WHERE indrelid = member AND attnum = indkey[0] AND indisvalid AND indpred IS NULL
             AND atttypid IN ('date'::regtype, 'timestamp'::regtype, 'timestamptz'::regtype) ORDER BY 1),
         'version', concat_ws(' ', member, version, link, (SELECT xmin FROM pg_namespace WHERE oid = relnamespace),
+            ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = member AND (indisprimary OR indisreplident) ORDER BY 1),
             ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = root AND member = root ORDER BY attnum),
             ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = root AND member = root ORDER BY polname))
     ) ORDER BY member <> root, member, link)

@@ -46,7 +46,8 @@ impl Line {
     /// Runs what `statements` adds to a batch, in a read-only transaction that is rolled back.
     pub async fn run(&self, statements: impl FnOnce(&mut Batch)) -> Result<(Vec<Rows>, Reservation)> {
         let (mut batch, (reply, replied)) = (Batch::default(), oneshot::channel());
-        batch.close().command("BEGIN READ ONLY");
+        // A serializable read takes predicate locks, which can make another session's write fail.
+        batch.close().command("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY");
         self.prelude.iter().fold(&mut batch, |batch, statement| batch.command(statement));
         statements(&mut batch);
         batch.sync().roll_back();

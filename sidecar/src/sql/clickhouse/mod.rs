@@ -89,6 +89,14 @@ impl Dialect for ClickHouse {
             let argument = match arguments {
                 _ if *within_group || has_if && *filter || *distinct && !counts => return Err(Reason::Unsupported),
                 [] | [Expr { form: Form::Word("*"), .. }] if counts && !distinct => None,
+                // The store moves a constant factor out of an average, so the product does not overflow there.
+                [only]
+                    if fold.is_none()
+                        && only.bare().form == Form::Operator("*")
+                        && only.bare().arguments.iter().any(|factor| !factor.has_columns()) =>
+                {
+                    return Err(Reason::Unsupported);
+                }
                 [only] => Some(only.clone()),
                 _ => return Err(Reason::Unsupported),
             };

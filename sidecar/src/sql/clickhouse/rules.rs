@@ -54,6 +54,8 @@ fn arithmetic(function: Function, kinds: &[Kind]) -> Option<Kind> {
         }
         (Negate, &[Int { bits, signed: false }]) => Int { bits: wider(bits), signed: true },
         (Abs, &[Int { bits, .. }]) => Int { bits, signed: false },
+        // The store scales and rounds these in 32 bits.
+        (Round, [Float { bits: 32 }, ..]) => return None,
         (Negate | Abs | Round | Floor | Ceil, &[only]) | (Round, &[only, Int { .. }]) => only,
         _ => return None,
     })
