@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use transom_harness::postgres::Script;
+use transom_harness::postgres::{Address, Script};
 
-use crate::setup::Site;
+use crate::setup::{Site, config};
 
 const KEYS: &str = "pod;zone;code;ok;id;day;bytes / 300;round(price, -1);lower(zone);bytes IS NULL;\
     date_trunc('hour', at);date_trunc('day', at);date_bin('7 hours', at, '2020-01-01');extract(hour from at);\
@@ -136,6 +136,12 @@ fn generated_queries_get_the_stores_answers() -> Result<()> {
     site.admin.run("ALTER TABLE events REPLICA IDENTITY FULL")?;
     let mut pair = site.waiting("postgres")?;
     for case in 0..cases {
+        // A scope keeps panes for a limited number of different aggregations.
+        if case % 250 == 249 {
+            site.transom = config().start(&site.store.url())?;
+            site.proxy = Address::of(&site.transom)?;
+            pair = site.waiting("postgres")?;
+        }
         let (query, zone) = (generator.query(), generator.one_of(ZONES));
         pair.agree(&*format!("SET TIME ZONE '{zone}'"))?;
         let in_binary = Script::default().parse("", &query).run("", &[], true).sync();
