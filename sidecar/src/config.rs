@@ -18,7 +18,7 @@ use crate::planner::{EXACT, ErrorKind, Grant};
 use crate::plugins::Registry;
 use crate::source::upstream::UpstreamUrl;
 
-const LEAST_MEMORY: ByteSize = ByteSize::mib(128);
+const LEAST_MEMORY: ByteSize = ByteSize::mib(256);
 const SECTIONS: [&str; 4] = ["admin", "clickhouse", "postgres", "prometheus"];
 /// All that a `data_dir` may hold.
 const OWN_FILES: [&str; 2] = ["plugins", "lost+found"];

@@ -12,7 +12,7 @@ use moka::sync::Cache;
 use crate::model::{Budget, Digest, Reservation, Result, Slice};
 
 /// The program itself, its threads, and the pages that the allocator keeps for each.
-const IDLE_PROCESS_BYTES: u64 = 64 << 20;
+const IDLE_PROCESS_BYTES: u64 = 96 << 20;
 /// Shares of the rest of `memory`. What the budget leaves is for connections, parsed queries and the allocator's slack.
 const BUDGET_SHARE: f64 = 0.75;
 const CACHE_SHARE: f64 = 0.5;

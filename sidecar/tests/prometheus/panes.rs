@@ -79,7 +79,7 @@ fn panes_that_cover_too_little_are_not_taken_for_the_whole() -> Result<()> {
 
 #[test]
 fn eviction_keeps_to_the_budget_and_changes_no_answer() -> Result<()> {
-    const MEMORY: u64 = 128 << 20;
+    const MEMORY: u64 = 256 << 20;
     let store = prometheus().start()?;
     Fleet::new(5, 1000, secs(15), Time::ORIGIN).gauges_only().write_until(&[&store], END)?;
     let Pair { transom, store } = Pair::start(store, &config().top(&format!("memory = '{}MiB'", MEMORY >> 20)))?;
@@ -97,7 +97,8 @@ fn eviction_keeps_to_the_budget_and_changes_no_answer() -> Result<()> {
         ensure!(bytes > 100_000, "half a million samples are counted as {bytes} bytes");
         Ok(bytes)
     })?;
-    let tenants = MEMORY / each + 1;
+    // The cache is less than half of the memory.
+    let tenants = MEMORY / 2 / each + 1;
     (1..=tenants).try_for_each(ask_as)?;
     let filled = store.bytes_read()?;
     (0..=tenants).step_by(4).try_for_each(ask_as)?;

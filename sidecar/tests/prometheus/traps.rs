@@ -234,7 +234,7 @@ fn one_sender_an_hour_behind() -> Result<()> {
 
 #[test]
 fn a_hundred_thousand_distinct_queries() -> Result<()> {
-    const MEMORY: u64 = 128 << 20;
+    const MEMORY: u64 = 256 << 20;
     const CALLERS: usize = 4;
     let store = fleet_store(prometheus())?;
     let client = store.client.clone();
