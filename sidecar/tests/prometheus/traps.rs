@@ -248,7 +248,7 @@ fn a_hundred_thousand_distinct_queries() -> Result<()> {
     })?;
     let pair = Pair::through(&gateway, store, &config().top(&format!("memory = '{}MiB'", MEMORY >> 20)))?;
     // Together the texts alone are larger than the budget.
-    let padding = "x".repeat(1400);
+    let padding = "x".repeat(2800);
     let flood = |caller| -> Result<()> {
         for index in (caller..100_000).step_by(CALLERS) {
             let query = format!(r#"sum(rate(flood_total{{id="{index}{padding}"}}[5m]))"#);
