@@ -29,6 +29,7 @@ pub struct FeedScan {
     sealed_until: Time,
     pub stamp: Stamp,
     allowance: Allowance,
+    arrived: Instant,
     /// The series of a narrowed scan, and a name for them.
     only: Option<(Arc<Held<Selection>>, Digest)>,
 }
@@ -54,7 +55,17 @@ impl FeedScan {
         let head = (reach.end > open_from).then(|| feed.head(reach.end, (at, at), &allowance)).transpose()?;
         let sealed_until = head.as_ref().map_or(open_from, |head| head.settled().start);
         feed.recheck(reach.intersection(Slice::new(Time::MIN, sealed_until)), at, &allowance)?;
-        Ok(Self { filter_digest: Digest::of(&filter), feed, filter, head, sealed_until, stamp, allowance, only: None })
+        Ok(Self {
+            filter_digest: Digest::of(&filter),
+            feed,
+            filter,
+            head,
+            sealed_until,
+            stamp,
+            allowance,
+            arrived: at,
+            only: None,
+        })
     }
 
     /// Results that read no sample from this time on stay true until a change is found.
@@ -110,7 +121,10 @@ impl Scan for FeedScan {
         let mut density = self.feed.loader.density();
         self.only.iter().for_each(|(selection, _)| density.series = selection.ids.len() as f64);
         let missing = tiles.iter().filter(|&&tile| self.is_missing(tile)).count();
-        self.allowance.afford(density.read_time(missing as Millis * self.width()))
+        // Time that is spent is lost either way, so only what is left to load is weighed against forwarding now.
+        let until = self.allowance.until.map(|until| until + self.arrived.elapsed());
+        let until = until.into_iter().chain(self.allowance.gives_up).min();
+        Allowance { until, ..self.allowance.clone() }.afford(density.read_time(missing as Millis * self.width()))
     }
 
     fn is_resident(&self, slice: Slice) -> bool {
