@@ -10,7 +10,7 @@ use crate::planner::{self, Choice, Demands, Facts, Setting, SourceFacts};
 use crate::promql::Query;
 use crate::proxy::Shared;
 use crate::proxy::headers::Granted;
-use crate::source::prometheus::Sources;
+use crate::source::prometheus::{READ_NS_PER_SAMPLE, Sources};
 
 /// What is assumed of a selector when there is no store to ask.
 pub const ASSUMED: SourceFacts = SourceFacts {
@@ -19,7 +19,7 @@ pub const ASSUMED: SourceFacts = SourceFacts {
     all_series: 10_000.0,
     interval: 15_000,
     width: 3_600_000,
-    read_ns_per_sample: 35.0,
+    read_ns_per_sample: READ_NS_PER_SAMPLE,
 };
 const ASSUMED_GROUPS: f64 = 10.0;
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::Session;
 use super::feed::Feed;
-use super::load::{Density, Loader, NS_PER_SAMPLE};
+use super::load::{Density, Loader, READ_NS_PER_SAMPLE};
 use super::scan::FeedScan;
 use crate::executor::Scans;
 use crate::model::{Digest, Filter, MatchOp, Matcher, Millis, Reason, Result, Selector, Slice, Time};
@@ -162,7 +162,7 @@ impl Sources {
         let (feed, selected) = (&self.source(selector)?.feed, self.selection(selector)?.ids.len() as f64);
         let Density { series, interval, slowness } = feed.loader.density();
         let selected_series = selected * (series / feed.loader.with_labels(<[_]>::len).max(1) as f64).min(1.0);
-        let (id, read_ns_per_sample) = (Digest::of(feed.id), NS_PER_SAMPLE * slowness);
+        let (id, read_ns_per_sample) = (Digest::of(feed.id), READ_NS_PER_SAMPLE * slowness);
         Some(SourceFacts { id, selected_series, all_series: series, interval, width: feed.width, read_ns_per_sample })
     }
 

@@ -20,7 +20,7 @@ const USUAL_INTERVAL: Millis = 15_000;
 /// The time of a remote read on an idle store, in nanoseconds. Each feed corrects it by what it measures.
 const NS_PER_READ: f64 = 1e6;
 const NS_PER_SERIES: f64 = 8e3;
-pub const NS_PER_SAMPLE: f64 = 35.0;
+pub const READ_NS_PER_SAMPLE: f64 = 35.0;
 /// Up to so many samples for each series, and in all, a read is quicker as plain samples.
 const SHORT: (f64, f64) = (24.0, 2e6);
 
@@ -43,7 +43,7 @@ impl Density {
     }
 
     pub fn read_time(self, millis: Millis) -> Duration {
-        let idle = NS_PER_READ + self.series * NS_PER_SERIES + self.samples(millis) * NS_PER_SAMPLE;
+        let idle = NS_PER_READ + self.series * NS_PER_SERIES + self.samples(millis) * READ_NS_PER_SAMPLE;
         if millis <= 0 { Duration::ZERO } else { Duration::from_nanos((idle * self.slowness) as u64) }
     }
 

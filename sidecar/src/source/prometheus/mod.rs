@@ -24,6 +24,7 @@ use prometheus_client::metrics::counter::Counter;
 pub use super::Allowance;
 pub use super::upstream::{Caller, Identity, Upstream};
 pub use catalog::{Scope, Sources};
+pub use load::READ_NS_PER_SAMPLE;
 pub use profile::{Engine, Profile};
 pub use scan::{FeedScan, Stamp};
 pub use session::Session;
