@@ -32,7 +32,7 @@ pub use live::{Live, STALENESS};
 pub use mock::Mock;
 pub use pair::Pair;
 pub use process::{Process, free_address};
-pub use programs::Kind;
+pub use programs::{Kind, promtool};
 pub use series::{Labels, Series, Value};
 pub use store::{Store, StoreOptions};
 pub use time::{Time, eventually, hours, millis, mins, secs};

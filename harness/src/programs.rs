@@ -37,20 +37,13 @@ impl Kind {
 
     /// The path of this store's program, which is fetched first if need be.
     pub fn program(self) -> Result<PathBuf> {
-        let package = self.package();
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let mut installed = std::env::split_paths(&path).map(|folder| folder.join(package.name));
-        if let Some(program) = installed.find(|program| package.verify(program).is_ok()) {
-            return Ok(program);
-        }
-        package.cached().with_context(|| {
-            format!(
-                "{self} is not on PATH and could not be fetched from a Debian mirror: \
-                 install it, and put the folder that holds `{}` on PATH",
-                package.name
-            )
-        })
+        self.package().program(self)
     }
+}
+
+/// The path of Prometheus's checker, which is fetched first if need be.
+pub fn promtool() -> Result<PathBuf> {
+    Package { name: "promtool", suite: "forky", version: "promtool, version 3." }.program("promtool 3")
 }
 
 impl fmt::Display for Kind {
@@ -64,6 +57,21 @@ impl fmt::Display for Kind {
 }
 
 impl Package {
+    fn program(&self, title: impl fmt::Display) -> Result<PathBuf> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let mut installed = std::env::split_paths(&path).map(|folder| folder.join(self.name));
+        if let Some(program) = installed.find(|program| self.verify(program).is_ok()) {
+            return Ok(program);
+        }
+        self.cached().with_context(|| {
+            format!(
+                "{title} is not on PATH and could not be fetched from a Debian mirror: \
+                 install it, and put the folder that holds `{}` on PATH",
+                self.name
+            )
+        })
+    }
+
     fn verify(&self, program: &Path) -> Result<()> {
         let printed = output_of(Command::new(program).arg("--version"))?;
         ensure!(printed.contains(self.version), "{} is another version: {printed}", program.display());

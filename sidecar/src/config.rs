@@ -1,6 +1,7 @@
 //! Settings: defaults, then the file, then `TRANSOM_*` variables, then flags.
 
 mod postgres;
+mod secrets;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -32,12 +33,20 @@ pub struct Config {
     #[serde(with = "humantime_serde")]
     pub max_staleness: Duration,
     pub plugin_dirs: Vec<PathBuf>,
+    pub log_format: LogFormat,
     pub admin: Admin,
     pub prometheus: Option<Prometheus>,
     pub postgres: Option<Postgres>,
     pub clickhouse: Option<ClickHouse>,
     pub accuracy: Vec<Accuracy>,
     pub query: Vec<DeclaredQuery>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Deserialize)]
@@ -52,6 +61,7 @@ pub struct Prometheus {
     #[serde(default = "loopback::<9190>")]
     pub listen: SocketAddr,
     pub upstream: UpstreamUrl,
+    pub password_file: Option<PathBuf>,
     #[serde(default = "seconds::<60>", with = "humantime_serde")]
     pub recheck: Duration,
     #[serde(default = "seconds::<900>", with = "humantime_serde")]
@@ -67,6 +77,7 @@ pub struct ClickHouse {
     #[serde(default = "loopback::<8223>")]
     pub listen: SocketAddr,
     pub upstream: UpstreamUrl,
+    pub password_file: Option<PathBuf>,
     #[serde(default = "seconds::<900>", with = "humantime_serde")]
     pub idle: Duration,
     pub ca_file: Option<PathBuf>,
@@ -114,6 +125,7 @@ impl Default for Config {
             memory: ByteSize::gib(2),
             max_staleness: seconds::<1>(),
             plugin_dirs: Vec::new(),
+            log_format: LogFormat::Text,
             admin: Admin { listen: loopback::<9199>() },
             prometheus: None,
             postgres: None,
@@ -150,12 +162,12 @@ impl Config {
     pub fn load(file: Option<&Path>, flags: &[(&str, String)]) -> anyhow::Result<Self> {
         let mut layers = Figment::new();
         if let Some(file) = file {
-            std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;
-            layers = layers.merge(Toml::file_exact(file));
+            layers = layers.merge(Toml::string(&crate::text::read(file)?));
         }
         // Kubernetes sets the first two for a service named `transom`, and scripts name the program by the last.
         let variables = Env::prefixed("TRANSOM_")
-            .filter(|key| !key.starts_with("service_") && !key.starts_with("port") && key != "bin");
+            .filter(|key| !key.starts_with("service_") && !key.starts_with("port") && key != "bin")
+            .filter(|key| !secrets::is_password_variable(key.as_str()));
         layers = layers.merge(variables.map(|key| {
             let key = key.as_str().to_lowercase();
             let nested =
@@ -163,10 +175,11 @@ impl Config {
             nested.unwrap_or(key).into()
         }));
         let layers = flags.iter().fold(layers, |layers, (key, value)| layers.merge(Serialized::default(key, value)));
-        let mut config: Self = layers.extract().map_err(|error| anyhow::anyhow!(describe(&error)))?;
+        let mut config: Self = layers.extract().map_err(|error| anyhow::anyhow!(describe(&error, file)))?;
         let name = file.map_or("the settings".into(), |file| file.display().to_string());
         config.check().context(name)?;
         config.resolve_paths(file.and_then(Path::parent).unwrap_or(Path::new("")));
+        config.read_passwords()?;
         Ok(config)
     }
 
@@ -196,11 +209,13 @@ impl Config {
 
     /// A relative path starts from the folder of the config file.
     fn resolve_paths(&mut self, folder: &Path) {
-        let more = self.clickhouse.iter_mut().flat_map(|it| [&mut it.ca_file, &mut it.cert_file, &mut it.key_file]);
-        let files = self
-            .prometheus
+        let more = self
+            .clickhouse
             .iter_mut()
-            .flat_map(|section| [&mut section.ca_file, &mut section.cert_file, &mut section.key_file]);
+            .flat_map(|it| [&mut it.ca_file, &mut it.cert_file, &mut it.key_file, &mut it.password_file]);
+        let files = self.prometheus.iter_mut().flat_map(|section| {
+            [&mut section.ca_file, &mut section.cert_file, &mut section.key_file, &mut section.password_file]
+        });
         let files = files.chain(more).chain(self.postgres.iter_mut().flat_map(Postgres::files));
         for path in files.flatten().chain(&mut self.plugin_dirs).chain([&mut self.data_dir]) {
             *path = folder.join(&*path);
@@ -227,12 +242,17 @@ pub fn read(path: &Option<PathBuf>) -> anyhow::Result<Option<Vec<u8>>> {
     path.as_ref().map(read).transpose()
 }
 
-fn describe(error: &figment::Error) -> String {
+fn describe(error: &figment::Error, file: Option<&Path>) -> String {
     let key = error.path.join(".");
-    let origin = match error.metadata.as_ref().map(|layer| (&layer.source, &*layer.name)) {
-        Some((Some(figment::Source::File(file)), _)) => file.display().to_string(),
-        Some((_, name)) if name.contains("TRANSOM_") => format!("TRANSOM_{}", key.replace('.', "_").to_uppercase()),
+    let origin = match (error.metadata.as_ref().map_or("", |layer| &layer.name), file) {
+        (name, Some(file)) if name.starts_with("TOML") => file.display().to_string(),
+        (name, _) if name.contains("TRANSOM_") => format!("TRANSOM_{}", key.replace('.', "_").to_uppercase()),
         _ => "the command line".into(),
     };
-    if key.is_empty() { format!("{origin}: {}", error.kind) } else { format!("{origin}: `{key}`: {}", error.kind) }
+    // A syntax error quotes its line, which may hold a password.
+    let is_quoted =
+        |line: &str| line.trim_start_matches(|sign: char| sign.is_ascii_digit() || sign == ' ').starts_with('|');
+    let cause = error.kind.to_string();
+    let cause = Vec::from_iter(cause.lines().filter(|line| !is_quoted(line))).join(": ");
+    if key.is_empty() { format!("{origin}: {cause}") } else { format!("{origin}: `{key}`: {cause}") }
 }

@@ -13,6 +13,7 @@ pub mod promql;
 mod proxy;
 mod source;
 pub mod sql;
+mod text;
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

@@ -40,6 +40,11 @@ fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Outcome {
 pub struct Report(Vec<(String, Outcome)>);
 
 impl Report {
+    /// Each check's name, and its failure if it failed.
+    pub fn checks(&self) -> impl Iterator<Item = (&str, Option<&Failure>)> {
+        self.0.iter().map(|(name, outcome)| (name.as_str(), outcome.as_ref().err()))
+    }
+
     /// The names of the checks that failed.
     pub fn failed(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|(_, outcome)| outcome.is_err()).map(|(name, _)| name.as_str())

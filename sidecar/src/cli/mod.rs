@@ -1,5 +1,6 @@
 //! The command line.
 
+mod logs;
 mod plugin;
 mod serve;
 
@@ -10,7 +11,6 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
 use crate::config::Config;
 use crate::plugins::Registry;
@@ -65,8 +65,6 @@ enum Command {
 
 pub fn run() -> anyhow::Result<()> {
     let Cli { settings, command } = Cli::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("transom=info"));
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false).init();
     let mut flags = vec![
         ("prometheus.upstream", settings.prometheus),
         ("postgres.upstream", settings.postgres),
@@ -78,6 +76,7 @@ pub fn run() -> anyhow::Result<()> {
     }
     let flags: Vec<_> = flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
     let config = Config::load(settings.config.as_deref(), &flags)?;
+    logs::start(config.log_format, matches!(command, Command::Serve { .. }));
     let source = settings.config.map_or("the settings".into(), |file| file.display().to_string());
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = match command {
@@ -87,7 +86,7 @@ pub fn run() -> anyhow::Result<()> {
         }
         Command::Explain { query } => {
             let explanation = runtime.block_on(explain(&config, &query))?;
-            Ok(std::io::stdout().write_all(explanation.as_bytes())?)
+            Ok(std::io::stdout().write_all(explanation.to_string().as_bytes())?)
         }
     };
     // Loads in the background are not worth waiting for.
@@ -95,7 +94,7 @@ pub fn run() -> anyhow::Result<()> {
     outcome
 }
 
-async fn explain(config: &Config, query: &str) -> anyhow::Result<String> {
+async fn explain(config: &Config, query: &str) -> anyhow::Result<crate::planner::Explanation> {
     let first = query.split(|letter: char| letter.is_whitespace() || letter == '(').find(|word| !word.is_empty());
     let is_sql = first.is_some_and(|word| ["select", "with"].iter().any(|verb| word.eq_ignore_ascii_case(verb)));
     match (&config.clickhouse, &config.postgres) {

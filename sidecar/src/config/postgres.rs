@@ -19,6 +19,7 @@ pub struct Postgres {
     #[serde(default = "loopback::<5532>")]
     pub listen: SocketAddr,
     pub upstream: UpstreamUrl,
+    pub password_file: Option<PathBuf>,
     #[serde(default = "seconds::<900>", with = "humantime_serde")]
     pub idle: Duration,
     #[serde(default = "usual_slot_lag")]
@@ -58,8 +59,8 @@ impl Postgres {
         Ok(())
     }
 
-    pub(super) fn files(&mut self) -> [&mut Option<PathBuf>; 5] {
-        let Self { listen_cert_file, listen_key_file, ca_file, cert_file, key_file, .. } = self;
-        [listen_cert_file, listen_key_file, ca_file, cert_file, key_file]
+    pub(super) fn files(&mut self) -> [&mut Option<PathBuf>; 6] {
+        let Self { listen_cert_file, listen_key_file, ca_file, cert_file, key_file, password_file, .. } = self;
+        [listen_cert_file, listen_key_file, ca_file, cert_file, key_file, password_file]
     }
 }

@@ -3,16 +3,16 @@
 //! It names no family, and knows no protocol and no store.
 
 mod cost;
+mod explanation;
 mod grant;
 mod guarantee;
 mod sites;
 mod tables;
 
-use std::fmt;
-
 use transom_plugin_api::host::Family;
 
 pub use cost::{BYTES_PER_SAMPLE, Cost, Demands, Facts, SourceFacts, store_time};
+pub use explanation::Explanation;
 pub use grant::{ErrorKind, Grant};
 pub use guarantee::Guarantee;
 pub use tables::{TableSetting, choose_for_tables};
@@ -138,31 +138,5 @@ impl Choice {
             self.rejected.extend(self.candidates.drain(..).map(|candidate| (candidate.name, why.clone())));
         }
         self
-    }
-
-    /// Prints each candidate with `chosen` or why it lost. `forward` says why forwarding lost, unless it won.
-    pub fn explain(&self, out: &mut impl fmt::Write, forward: Result<&str, &str>) -> fmt::Result {
-        writeln!(out, "candidates")?;
-        let best = self.candidates.first().filter(|_| forward.is_err());
-        for (place, Candidate { name, guarantee, cost, .. }) in self.candidates.iter().enumerate() {
-            let verdict = match best {
-                Some(_) if place == 0 => "chosen".into(),
-                Some(best) if self.pinned.as_deref() == best.name.split(' ').next() => {
-                    format!("{} is pinned", best.name)
-                }
-                Some(best) => format!("costs more than {}", best.name),
-                None => "loses to forwarding".into(),
-            };
-            let accuracy = guarantee.as_ref().map_or("exact".into(), Guarantee::to_string);
-            writeln!(out, "  {name:28}{verdict} ({cost}; {accuracy})")?;
-        }
-        for (name, why) in &self.rejected {
-            writeln!(out, "  {name:28}rejected: {why}")?;
-        }
-        match forward {
-            Ok(why) => writeln!(out, "  {:28}chosen ({why})", "forward"),
-            Err(why) => writeln!(out, "  {:28}{why}", "forward"),
-        }?;
-        best.map_or(Ok(()), |best| write!(out, "\nplan\n{}", best.plan))
     }
 }

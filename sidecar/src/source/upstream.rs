@@ -37,6 +37,7 @@ const HARMLESS_PREFIXES: [&str; 8] =
 pub struct UpstreamUrl {
     origin: String,
     prefix: String,
+    user: Vec<u8>,
     credentials: Option<HeaderValue>,
 }
 
@@ -49,15 +50,31 @@ impl TryFrom<String> for UpstreamUrl {
         if url.query().or(url.fragment()).is_some() {
             return Err("expected a URL without `?` or `#`");
         }
-        let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let basic = format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&login))));
-        let mut credentials = HeaderValue::try_from(basic).ok().filter(|_| login != ":");
-        credentials.iter_mut().for_each(|value| value.set_sensitive(true));
+        let [user, password] =
+            [url.username(), url.password().unwrap_or_default()].map(|part| Vec::from_iter(percent_decode_str(part)));
         Ok(Self {
             origin: url.origin().ascii_serialization(),
             prefix: url.path().trim_end_matches('/').into(),
-            credentials,
+            credentials: basic(&user, &password),
+            user,
         })
+    }
+}
+
+fn basic(user: &[u8], password: &[u8]) -> Option<HeaderValue> {
+    let login = Some([user, b":", password].concat()).filter(|login| login != b":")?;
+    let mut value = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(login))).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+impl UpstreamUrl {
+    pub fn set_password(&mut self, password: &str) -> Result<(), &'static str> {
+        if self.user.is_empty() {
+            return Err("expected a user in `upstream`, as in http://user@host");
+        }
+        self.credentials = basic(&self.user, password.as_bytes());
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use super::from_panes::Call;
 use super::{Proxy, Request};
 use crate::model::Result;
-use crate::planner::Choice;
+use crate::planner::{Choice, Explanation};
 use crate::proxy::headers::{Granted, Mode};
 use crate::proxy::sql::Patience;
 use crate::proxy::{off_thread, upkeep};
@@ -36,7 +36,7 @@ impl Proxy {
     }
 
     /// Plans a query as the server would, and prints the choice. No panes are filled.
-    pub async fn explain(self: Arc<Self>, text: &str) -> anyhow::Result<String> {
+    pub async fn explain(self: Arc<Self>, text: &str) -> anyhow::Result<Explanation> {
         let call = self.own_call(text);
         let choice = off_thread(move || {
             let call = call?;
@@ -44,14 +44,12 @@ impl Proxy {
             let scope = self.open(&call, &terms.allowance)?.scope.clone();
             Ok(scope.choose(&call.ask, &scope.lower(&call.ask, &terms)?))
         });
-        let mut out = String::new();
         match choice.await {
-            Ok(choice) => choice.explain(&mut out, Err("chosen while the store answers quickly by itself"))?,
+            Ok(choice) => Ok(choice.explain(Err("chosen while the store answers quickly by itself"))),
             Err(reason @ (crate::model::Reason::StoreError | crate::model::Reason::Refused)) => {
-                return Err(anyhow!("SQL is planned from the store's tables. {}", reason.in_words()));
+                Err(anyhow!("SQL is planned from the store's tables. {}", reason.in_words()))
             }
-            Err(reason) => Choice::default().explain(&mut out, Ok(reason.in_words().trim_end_matches('.')))?,
+            Err(reason) => Ok(Choice::default().explain(Ok(reason.in_words().trim_end_matches('.')))),
         }
-        Ok(out)
     }
 }

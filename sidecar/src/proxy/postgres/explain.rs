@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use super::Proxy;
 use crate::config::Config;
 use crate::model::{Reason, Result};
-use crate::planner::Choice;
+use crate::planner::{Choice, Explanation};
 use crate::proxy::Shared;
 use crate::proxy::headers::{Granted, Mode};
 use crate::proxy::sql::Patience;
@@ -19,7 +19,7 @@ use crate::sql::Statement;
 use crate::sql::postgres::Postgres;
 
 /// No panes are filled.
-pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow::Result<String> {
+pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow::Result<Explanation> {
     let section = config.postgres.as_ref().context("no store is set: pass `--postgres URL`")?;
     let (proxy, text) = (Proxy::new(shared.clone(), section, &config.query)?, text.to_owned());
     let session = proxy.postgres.upstream.log_in_as_caller(&section.upstream.database).await;
@@ -36,12 +36,10 @@ pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow
             }
         }
     };
-    let mut out = String::new();
-    match choice {
-        Ok(choice) => choice.explain(&mut out, Err("chosen only while the store answers quickly")),
-        Err(reason) => Choice::default().explain(&mut out, Ok(reason.in_words().trim_end_matches('.'))),
-    }?;
-    Ok(out)
+    Ok(match choice {
+        Ok(choice) => choice.explain(Err("chosen only while the store answers quickly")),
+        Err(reason) => Choice::default().explain(Ok(reason.in_words().trim_end_matches('.'))),
+    })
 }
 
 fn choose(proxy: &Proxy, line: Line, text: &str) -> Result<Choice> {

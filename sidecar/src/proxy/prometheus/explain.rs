@@ -1,6 +1,5 @@
 //! `transom explain`: plans an instant query as the server would, and prints the choice.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use http::HeaderMap;
@@ -12,14 +11,14 @@ use crate::config::Config;
 use crate::executor::Context;
 use crate::model::{Digest, Grid, Reason, Result};
 use crate::plan::Plan;
-use crate::planner::{Choice, store_time};
+use crate::planner::{Choice, Explanation, store_time};
 use crate::proxy::Shared;
 use crate::proxy::headers::Granted;
 use crate::proxy::plans::COSTLY;
 use crate::source::prometheus::{Engine, Identity, Profile, Sources};
 
-pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow::Result<String> {
-    let (query, mut out) = (parse_or_explain(text, &shared.plugins)?, String::new());
+pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow::Result<Explanation> {
+    let query = parse_or_explain(text, &shared.plugins)?;
     let declared = Declared::all(&config.query, &shared.plugins)?;
     let grid = Grid::instant(jiff::Timestamp::now().as_millisecond());
     let found = match (&config.prometheus, &query.plan) {
@@ -32,20 +31,16 @@ pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow
         .filter(|why| matches!(why, Reason::OtherSemantics | Reason::NoRemoteRead));
     let plan = match (&query.plan, lasting) {
         (Err(reason), _) | (_, Some(reason)) => {
-            Choice::default().explain(&mut out, Ok(reason.in_words().trim_end_matches('.')))?;
-            return Ok(out);
+            return Ok(Choice::default().explain(Ok(reason.in_words().trim_end_matches('.'))));
         }
         (Ok(plan), None) => plan,
     };
     let (profile, sources) =
         found.and_then(Result::ok).map_or((Profile::USUAL, None), |(profile, sources)| (profile, Some(sources)));
-    if sources.is_none() {
+    let assumption = sources.is_none().then(|| {
         let (series, seconds) = (ASSUMED.all_series, ASSUMED.interval / 1000);
-        writeln!(
-            out,
-            "No store was reached, so costs assume {series} series for each selector, scraped every {seconds} s.\n"
-        )?;
-    }
+        format!("No store was reached, so costs assume {series} series for each selector, scraped every {seconds} s.")
+    });
     let (store, plugins) = (shared.store.clone(), shared.plugins.clone());
     let context = Context { store, plugins, cancelled: Default::default(), deadline: None, accumulates: true };
     let (planning, semantics) = (
@@ -56,11 +51,8 @@ pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow
     let is_forced = query.without_plugins.is_some() || declared.iter().any(|declared| declared.shape == query.shape);
     let verdict = format!("the store takes about {direct:.1?}");
     let choice = planning.choose(&query, plan, &declared, Granted::AsConfigured, (grid, &semantics));
-    choice.explain(
-        &mut out,
-        if direct < COSTLY && !is_forced || choice.candidates.is_empty() { Ok(&verdict) } else { Err(&verdict) },
-    )?;
-    Ok(out)
+    let forwards = direct < COSTLY && !is_forced || choice.candidates.is_empty();
+    Ok(Explanation { assumption, ..choice.explain(if forwards { Ok(&verdict) } else { Err(&verdict) }) })
 }
 
 /// Asks the store what the plan would read. No panes are filled.

@@ -1,7 +1,7 @@
 //! The way to the store: its URL, TLS, and cancel requests.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,10 +60,33 @@ impl TryFrom<String> for UpstreamUrl {
             ssl_mode = value.parse().map_err(|_| "expected an `sslmode` of disable, prefer, require or verify-full")?;
         }
         let decoded = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
-        let (user, database) = (decoded(url.username()), decoded(url.path().trim_start_matches('/')));
+        let (user, database) = (decoded(url.username()), decoded(url.path().trim_matches('/')));
         let database = if database.is_empty() { user.clone() } else { database };
         let (port, password) = (url.port().unwrap_or(5432), url.password().map(decoded));
         Ok(Self { host, port, ssl_mode, database, user, password })
+    }
+}
+
+impl UpstreamUrl {
+    pub fn set_password(&mut self, password: &str) -> Result<(), &'static str> {
+        if self.user.is_empty() {
+            return Err("expected a role in `upstream`, as in postgres://role@host");
+        }
+        self.password = Some(password.into());
+        Ok(())
+    }
+
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    pub fn as_user(&self, user: String, password: Option<String>) -> Self {
+        Self { user, password, ..self.clone() }
+    }
+
+    /// The same login, at Transom's own listener.
+    pub fn through(&self, listener: SocketAddr) -> Self {
+        Self { host: listener.ip().to_string(), port: listener.port(), ssl_mode: SslMode::Prefer, ..self.clone() }
     }
 }
 
