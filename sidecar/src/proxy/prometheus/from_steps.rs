@@ -42,10 +42,8 @@ impl Stored {
     /// The steps from `start` on, up to the first that a request at `at` cannot rely on.
     fn still_true(&self, session: &Session, start: Time, at: Instant) -> Grid {
         let wanted = self.matrix.grid.within(Slice::new(start, Time::MAX));
-        Grid {
-            len: wanted.times().take_while(|&time| !session.is_due(time + 1, &mut self.asked_at(time), at)).count(),
-            ..wanted
-        }
+        let holds = |&time: &Time| !session.is_due(Slice::new(Time::MIN, time + 1), &mut self.asked_at(time), at);
+        Grid { len: wanted.times().take_while(holds).count(), ..wanted }
     }
 }
 

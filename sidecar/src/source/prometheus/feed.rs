@@ -152,7 +152,7 @@ impl Feed {
             let mut state = self.state.lock();
             let records = state.tiles.within(reach);
             records
-                .filter_map(|(tile, record)| session.is_due(tile.end, &mut record.verified, at).then_some(tile))
+                .filter_map(|(tile, record)| session.is_due(tile, &mut record.verified, at).then_some(tile))
                 .collect()
         };
         let tiles = due();

@@ -29,7 +29,7 @@ impl Feed {
     /// A head for the samples before `end`, that is fresh at `fresh_at` and needs no recheck at `at`.
     pub fn head(&self, end: Time, (fresh_at, at): (Instant, Instant), allowance: &Allowance) -> Result<Arc<Head>> {
         let session = &self.loader.session;
-        let is_due = |head: &Head| session.is_due(head.settled().end, &mut head.verified.clone(), at);
+        let is_due = |head: &Head| session.is_due(head.settled(), &mut head.verified.clone(), at);
         let serves = |head: &Arc<Head>| {
             (end <= head.settled().end || head.read + session.prometheus().max_staleness >= fresh_at) && !is_due(head)
         };
@@ -58,7 +58,7 @@ impl Feed {
         let [again, added, beyond, tail] =
             self.loader.load(&slices, None, allowance.gives_up)?.try_into().map_err(|_| Reason::Internal)?;
         let mut verified = kept.map_or(began, |old| old.verified);
-        session.is_due(old_cut, &mut verified, at);
+        session.is_due(Slice::new(tile.start, old_cut), &mut verified, at);
         let before = kept.map_or(&again, |old| &old.panes[0]);
         let settled = match (before.slice.is_empty(), added.slice.is_empty()) {
             (_, true) => before.clone(),

@@ -14,6 +14,7 @@ mod scan;
 mod session;
 mod signals;
 mod tiles;
+mod watch;
 mod xor;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use load::READ_NS_PER_SAMPLE;
 pub use profile::{Engine, Profile};
 pub use scan::{FeedScan, Stamp};
 pub use session::Session;
+pub use signals::Signals;
 
 use crate::panes::PaneStore;
 

@@ -43,8 +43,10 @@ pub struct Profile {
     pub external_labels: Vec<(String, String)>,
     /// How long after its time a sample is committed, at the latest.
     pub settle: Millis,
-    /// How far behind its newest sample the store still takes samples.
+    /// How far behind its newest sample the store still takes samples in order.
     pub appendable: Millis,
+    /// The same for samples out of order.
+    pub out_of_order: Millis,
 }
 
 #[derive(Deserialize)]
@@ -101,6 +103,7 @@ impl Profile {
         external_labels: Vec::new(),
         settle: 12_000,
         appendable: 3_600_000,
+        out_of_order: 0,
     };
 
     pub fn of(pages: Option<(BuildInfo, Flags, ConfigText)>) -> Self {
@@ -138,7 +141,8 @@ impl Profile {
             timeout: millis(flags.get("query.timeout")?)?,
             external_labels: global.external_labels.into_iter().filter(|(_, value)| !value.is_empty()).collect(),
             settle: settle + SLACK,
-            appendable: (millis(flags.get("storage.tsdb.min-block-duration")?)? / 2).max(window.unwrap_or_default()),
+            appendable: millis(flags.get("storage.tsdb.min-block-duration")?)? / 2,
+            out_of_order: window.unwrap_or_default(),
         })
     }
 

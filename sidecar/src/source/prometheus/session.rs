@@ -11,9 +11,9 @@ use reqwest::{RequestBuilder, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::signals::{Signals, Watch};
-use super::{Caller, Engine, Profile, Prometheus};
-use crate::model::{Digest, Reason, Result, Time};
+use super::watch::Watch;
+use super::{Caller, Engine, Profile, Prometheus, Signals};
+use crate::model::{Digest, Reason, Result, Slice, Time};
 use crate::panes::{Key, SourceId, Weigh};
 
 /// For Transom's own small requests.
@@ -118,7 +118,7 @@ impl Line {
         if profile.engine == Engine::Other {
             return None;
         }
-        Signals::read(&self.page("/metrics").await.ok()??.text().await.ok()?)
+        Signals::read(&self.page("/metrics").await.ok()??.text().await.ok()?, profile)
     }
 
     async fn probe(&self) -> Result<Access> {
@@ -148,7 +148,7 @@ impl Session {
         let line = Line { prometheus, caller, skew: AtomicI64::new(0) };
         let access = line.probe().await?;
         let (profile, mut watch) = (line.profile().await?, Watch::default());
-        watch.record(line.signals(&profile).await, access.asked, profile.appendable);
+        line.signals(&profile).await.into_iter().for_each(|signals| watch.record(signals, access.asked));
         let (reviewed, probing, reviewing, is_retired) =
             (access.asked.into(), <_>::default(), <_>::default(), false.into());
         let (access, watch) = (access.into(), watch.into());
@@ -221,11 +221,16 @@ impl Session {
                 let asked = Instant::now();
                 let (same, signals) = tokio::join!(self.confirm_profile(), self.line.signals(&self.profile));
                 same?;
-                self.watch.lock().record(signals, asked, self.profile.appendable);
+                signals.into_iter().for_each(|signals| self.watch.lock().record(signals, asked));
                 *self.reviewed.lock() = asked;
             }
         }
         if self.is_retired() { Err(Reason::Cold) } else { Ok(()) }
+    }
+
+    /// The last reading of the store's signals, and when it was complete.
+    pub fn signals(&self) -> Option<(Signals, Instant)> {
+        self.watch.lock().last.clone()
     }
 
     pub(super) async fn confirm_profile(&self) -> Result<()> {
@@ -237,11 +242,11 @@ impl Session {
         Err(Reason::Cold)
     }
 
-    /// Whether samples before `end`, last read at `verified`, must be read again to answer a request at `at`.
+    /// Whether the samples in `slice`, last read at `verified`, must be read again to answer a request at `at`.
     /// Moves `verified` on as far as the signals allow.
-    pub fn is_due(&self, end: Time, verified: &mut Instant, at: Instant) -> bool {
+    pub fn is_due(&self, slice: Slice, verified: &mut Instant, at: Instant) -> bool {
         if *verified < *self.reviewed.lock() {
-            *verified = self.watch.lock().vouched(end, *verified);
+            *verified = self.watch.lock().vouched(slice, *verified);
         }
         *verified + self.prometheus().recheck < at
     }
