@@ -2,6 +2,7 @@
 
 mod postgres;
 mod secrets;
+mod storage;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -14,14 +15,15 @@ use figment::providers::{Env, Format, Serialized, Toml};
 use serde::{Deserialize, Deserializer, de};
 
 pub use self::postgres::Postgres;
+pub use self::storage::Storage;
 use crate::plan::TableRef;
 use crate::planner::{EXACT, ErrorKind, Grant};
 use crate::plugins::Registry;
 use crate::source::upstream::UpstreamUrl;
 
 const LEAST_MEMORY: ByteSize = ByteSize::mib(256);
-const SECTIONS: [&str; 4] = ["admin", "clickhouse", "postgres", "prometheus"];
-/// All that a `data_dir` may hold.
+const SECTIONS: [&str; 5] = ["admin", "clickhouse", "postgres", "prometheus", "storage"];
+/// All that a `data_dir` may hold, beside the archive's folders.
 const OWN_FILES: [&str; 2] = ["plugins", "lost+found"];
 
 #[derive(Deserialize)]
@@ -35,6 +37,7 @@ pub struct Config {
     pub plugin_dirs: Vec<PathBuf>,
     pub log_format: LogFormat,
     pub admin: Admin,
+    pub storage: Storage,
     pub prometheus: Option<Prometheus>,
     pub postgres: Option<Postgres>,
     pub clickhouse: Option<ClickHouse>,
@@ -127,6 +130,7 @@ impl Default for Config {
             plugin_dirs: Vec::new(),
             log_format: LogFormat::Text,
             admin: Admin { listen: loopback::<9199>() },
+            storage: Storage::default(),
             prometheus: None,
             postgres: None,
             clickhouse: None,
@@ -204,6 +208,7 @@ impl Config {
             ensure!(is_whole, "[{section}]: expected both `cert_file` and `key_file`, or neither");
             ensure!(!idle.is_zero(), "[{section}]: `idle`: expected a duration above zero");
         }
+        self.storage.check().context("[storage]")?;
         self.postgres.iter().try_for_each(Postgres::check).context("[postgres]")
     }
 
@@ -217,6 +222,7 @@ impl Config {
             [&mut section.ca_file, &mut section.cert_file, &mut section.key_file, &mut section.password_file]
         });
         let files = files.chain(more).chain(self.postgres.iter_mut().flat_map(Postgres::files));
+        let files = files.chain([&mut self.storage.scope_key_file]);
         for path in files.flatten().chain(&mut self.plugin_dirs).chain([&mut self.data_dir]) {
             *path = folder.join(&*path);
         }
@@ -228,7 +234,7 @@ impl Config {
         std::fs::create_dir_all(&self.data_dir).with_context(context)?;
         for entry in std::fs::read_dir(&self.data_dir).with_context(context)? {
             let name = entry?.file_name();
-            if !OWN_FILES.iter().any(|own| name == *own) {
+            if !OWN_FILES.iter().chain(&crate::archive::FOLDERS).any(|own| name == *own) {
                 bail!("{} holds {}, which is not Transom's; expected a folder of its own", context(), name.display());
             }
         }

@@ -1,5 +1,6 @@
 //! Transom, a query accelerator. `docs/architecture.md` says what each part does and must never know.
 
+pub mod archive;
 pub mod cli;
 mod config;
 pub mod executor;

@@ -15,6 +15,7 @@ pub struct Metrics {
     pub store_reads: Counter,
     pub pane_bytes: Gauge,
     pub plans: Gauge,
+    pub archive: crate::archive::Meters,
 }
 
 impl Default for Metrics {
@@ -27,7 +28,10 @@ impl Default for Metrics {
         registry.register("store_reads", "Reads from a store to fill or check panes", store_reads.clone());
         registry.register("pane_bytes", "Memory held by panes and running queries", pane_bytes.clone());
         registry.register("plans", "Installed plans", plans.clone());
-        Self { registry, requests, steps, store_reads, pane_bytes, plans }
+        let archive = crate::archive::Meters::default();
+        registry.register("storage_bytes", "Size of the stored objects that are known of", archive.bytes.clone());
+        registry.register("storage_objects", "Stored objects, by what happened to them", archive.objects.clone());
+        Self { registry, requests, steps, store_reads, pane_bytes, plans, archive }
     }
 }
 

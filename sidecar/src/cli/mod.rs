@@ -112,5 +112,5 @@ fn start(config: &Config) -> anyhow::Result<Arc<Shared>> {
     config.check_data_dir()?;
     let plugins = Registry::load(&config.plugin_dirs, &config.data_dir)?;
     crate::promql::declare_operators(&plugins)?;
-    Ok(Shared::new(config, plugins))
+    Shared::new(config, plugins)
 }

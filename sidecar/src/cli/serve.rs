@@ -43,6 +43,7 @@ pub async fn serve(shared: Arc<Shared>, config: &Config) -> anyhow::Result<()> {
     // The admin listener comes last, so that it is ready only when all are.
     let admin = bind("admin", config.admin.listen).await?;
     tracing::info!("metrics are on http://{}/metrics", admin.local_addr()?);
+    let archive = shared.archive.clone();
     servers.push(tokio::spawn(server::serve(admin, stop.clone(), move |request, _| {
         std::future::ready(admin::page(&shared, request.uri().path()))
     })));
@@ -54,6 +55,7 @@ pub async fn serve(shared: Arc<Shared>, config: &Config) -> anyhow::Result<()> {
     stop.cancel();
     upkeep.abort_all();
     futures_util::future::try_join_all(servers).await?;
+    archive.close().await;
     Ok(())
 }
 

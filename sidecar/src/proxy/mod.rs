@@ -14,6 +14,7 @@ mod upkeep;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::archive::Archive;
 use crate::config::Accuracy;
 use crate::metrics::Metrics;
 use crate::model::{Reason, Result};
@@ -25,6 +26,7 @@ pub type Response = http::Response<reqwest::Body>;
 /// What the proxies of all stores have in common.
 pub struct Shared {
     pub store: Arc<PaneStore>,
+    pub archive: Arc<Archive>,
     pub plugins: Arc<Registry>,
     pub metrics: Metrics,
     pub max_staleness: Duration,
@@ -33,15 +35,17 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: &crate::config::Config, plugins: Registry) -> Arc<Self> {
-        Arc::new(Self {
-            store: Arc::new(PaneStore::new(config.memory.as_u64())),
+    pub fn new(config: &crate::config::Config, plugins: Registry) -> anyhow::Result<Arc<Self>> {
+        let (store, metrics) = (Arc::new(PaneStore::new(config.memory.as_u64())), Metrics::default());
+        Ok(Arc::new(Self {
+            archive: Archive::open(&config.storage, &config.data_dir, store.clone(), metrics.archive.clone())?.into(),
+            store,
             plugins: Arc::new(plugins),
-            metrics: Metrics::default(),
+            metrics,
             max_staleness: config.max_staleness,
             accuracy: config.accuracy.clone(),
             plans: plans::Plans::default(),
-        })
+        }))
     }
 }
 

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hmac::{Hmac, KeyInit, Mac};
 use http::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use http::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use reqwest::{Client, RequestBuilder};
 use serde::Deserialize;
-use sha2::Sha256;
 use tokio::sync::{Mutex, Semaphore};
 use url::Url;
+
+use crate::archive::ScopeKey;
 
 /// The store serves ten remote reads at once, and others may need some.
 const READS_AT_ONCE: usize = 4;
@@ -84,12 +84,12 @@ impl std::fmt::Display for UpstreamUrl {
     }
 }
 
-/// How much of Transom's own identity a request is sent with.
+/// How much of Transom's own identity a request is sent with. Stored scopes are made from these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Identity {
-    Nothing,
-    Certificate,
-    CertificateAndCredentials,
+    Nothing = 0,
+    Certificate = 1,
+    CertificateAndCredentials = 2,
 }
 
 /// All of a request that can change what the store shows it.
@@ -99,7 +99,7 @@ pub struct Caller {
     /// What is added to the query of every URL.
     pub parameters: String,
     pub identity: Identity,
-    /// An HMAC of the rest, under a key that lasts as long as the process.
+    /// An HMAC of the rest, of the store's URL and of Transom's own identity. It stays the same across restarts.
     pub scope: [u8; 32],
 }
 
@@ -107,22 +107,27 @@ pub struct Upstream {
     url: UpstreamUrl,
     plain: Client,
     with_certificate: Option<Client>,
-    scope_key: Hmac<Sha256>,
+    scope_key: ScopeKey,
     is_guarded: Mutex<Option<(Instant, bool)>>,
     pub(super) read_slots: Semaphore,
 }
 
 impl Upstream {
     /// The files are of the authorities, the certificate and its key.
-    pub fn with_files(url: UpstreamUrl, files: [&Option<PathBuf>; 3]) -> anyhow::Result<Self> {
+    pub fn with_files(url: UpstreamUrl, files: [&Option<PathBuf>; 3], scope_key: &ScopeKey) -> anyhow::Result<Self> {
         let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
         let [authorities, chain, key] = files.map(|path| path.as_ref().map(read).transpose());
         let certificate = chain?.zip(key?).map(|(chain, key)| [chain, key].join(&b'\n'));
-        Self::new(url, authorities?.as_deref(), certificate.as_deref())
+        Self::new(url, authorities?.as_deref(), certificate.as_deref(), scope_key)
     }
 
     /// `authorities` and `certificate` are PEM; the latter holds its key too.
-    pub fn new(url: UpstreamUrl, authorities: Option<&[u8]>, certificate: Option<&[u8]>) -> anyhow::Result<Self> {
+    pub fn new(
+        url: UpstreamUrl,
+        authorities: Option<&[u8]>,
+        certificate: Option<&[u8]>,
+        scope_key: &ScopeKey,
+    ) -> anyhow::Result<Self> {
         let builder = || {
             let builder =
                 Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
@@ -139,12 +144,11 @@ impl Upstream {
             let identity = reqwest::Identity::from_pem(pem).context("`cert_file` and `key_file`: expected PEM")?;
             builder()?.identity(identity).build().context("`cert_file` and `key_file`")
         };
-        let mut key = [0; 32];
-        getrandom::fill(&mut key)?;
+        let credentials = url.credentials.as_ref().map_or(&[][..], HeaderValue::as_bytes);
         Ok(Self {
             plain: builder()?.build()?,
             with_certificate: certificate.map(identified).transpose()?,
-            scope_key: Hmac::new_from_slice(&key)?,
+            scope_key: scope_key.derived(&[url.to_string().as_bytes(), credentials, certificate.unwrap_or_default()]),
             is_guarded: Mutex::default(),
             read_slots: Semaphore::new(READS_AT_ONCE),
             url,
@@ -187,17 +191,15 @@ impl Upstream {
         let mut scoping: Vec<_> = all_headers.iter().filter(|(name, _)| !is_harmless(name.as_str())).collect();
         scoping.sort_by_key(|(name, _)| name.as_str());
         let has_own_identity = self.with_certificate.is_some() || self.url.credentials.is_some();
-        let (mut mac, mut headers) = (self.scope_key.clone(), HeaderMap::new());
-        mac.update(&[if has_own_identity { identity as u8 } else { 0 }]);
-        [parameters.as_bytes(), b"\n"].iter().for_each(|part| mac.update(part));
+        let lent = [if has_own_identity { identity as u8 } else { 0 }];
+        let (mut parts, mut headers) = (vec![&lent, parameters.as_bytes()], HeaderMap::new());
         for (name, value) in scoping {
-            // Neither a name nor a value can hold a line feed.
-            [name.as_str().as_bytes(), b"\n", value.as_bytes(), b"\n"].iter().for_each(|part| mac.update(part));
+            parts.extend([name.as_str().as_bytes(), value.as_bytes()]);
             let mut value = value.clone();
             value.set_sensitive(true);
             headers.append(name, value);
         }
-        Caller { headers, parameters: parameters.into(), identity, scope: mac.finalize().into_bytes().into() }
+        Caller { headers, parameters: parameters.into(), identity, scope: self.scope_key.sign(&parts) }
     }
 
     /// `target` is a path, perhaps with a query.
@@ -222,7 +224,7 @@ mod tests {
     use super::*;
 
     fn upstream(url: &str) -> Upstream {
-        Upstream::new(url.to_owned().try_into().unwrap(), None, None).unwrap()
+        Upstream::new(url.to_owned().try_into().unwrap(), None, None, &ScopeKey::random().unwrap()).unwrap()
     }
 
     #[tokio::test]

@@ -64,6 +64,7 @@ impl Proxy {
             upstream: Upstream::with_files(
                 config.upstream.clone(),
                 [&config.ca_file, &config.cert_file, &config.key_file],
+                shared.archive.scope_key(),
             )?,
             store: shared.store.clone(),
             max_staleness: shared.max_staleness,
