@@ -1,5 +1,7 @@
 //! Settings: defaults, then the file, then `TRANSOM_*` variables, then flags.
 
+mod admin;
+mod control;
 mod postgres;
 mod secrets;
 mod storage;
@@ -14,15 +16,18 @@ use figment::Figment;
 use figment::providers::{Env, Format, Serialized, Toml};
 use serde::{Deserialize, Deserializer, de};
 
+pub use self::admin::Admin;
+pub use self::control::{Control, Operation};
 pub use self::postgres::Postgres;
 pub use self::storage::Storage;
+use crate::model::Digest;
 use crate::plan::TableRef;
 use crate::planner::{EXACT, ErrorKind, Grant};
 use crate::plugins::Registry;
 use crate::source::upstream::UpstreamUrl;
 
 const LEAST_MEMORY: ByteSize = ByteSize::mib(256);
-const SECTIONS: [&str; 5] = ["admin", "clickhouse", "postgres", "prometheus", "storage"];
+const SECTIONS: [&str; 6] = ["admin", "clickhouse", "control", "postgres", "prometheus", "storage"];
 /// All that a `data_dir` may hold, beside the archive's folders.
 const OWN_FILES: [&str; 2] = ["plugins", "lost+found"];
 
@@ -38,11 +43,15 @@ pub struct Config {
     pub log_format: LogFormat,
     pub admin: Admin,
     pub storage: Storage,
+    pub control: Control,
     pub prometheus: Option<Prometheus>,
     pub postgres: Option<Postgres>,
     pub clickhouse: Option<ClickHouse>,
     pub accuracy: Vec<Accuracy>,
     pub query: Vec<DeclaredQuery>,
+    /// Names all that a generation is built from, the content of files included.
+    #[serde(skip)]
+    pub fingerprint: Digest,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -50,12 +59,6 @@ pub struct Config {
 pub enum LogFormat {
     Text,
     Json,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Admin {
-    pub listen: SocketAddr,
 }
 
 #[derive(Deserialize)]
@@ -72,6 +75,8 @@ pub struct Prometheus {
     pub ca_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    pub listen_cert_file: Option<PathBuf>,
+    pub listen_key_file: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -86,6 +91,8 @@ pub struct ClickHouse {
     pub ca_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    pub listen_cert_file: Option<PathBuf>,
+    pub listen_key_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -129,13 +136,15 @@ impl Default for Config {
             max_staleness: seconds::<1>(),
             plugin_dirs: Vec::new(),
             log_format: LogFormat::Text,
-            admin: Admin { listen: loopback::<9199>() },
+            admin: Admin::default(),
+            control: Control::default(),
             storage: Storage::default(),
             prometheus: None,
             postgres: None,
             clickhouse: None,
             accuracy: Vec::new(),
             query: Vec::new(),
+            fingerprint: Digest::NONE,
         }
     }
 }
@@ -150,10 +159,14 @@ impl DeclaredQuery {
     }
 }
 
+/// A setting names a table alone, or with its database or schema.
+fn names_table(name: &str, table: &TableRef) -> bool {
+    name == table.name || name.strip_prefix(&table.space).and_then(|rest| rest.strip_prefix('.')) == Some(&table.name)
+}
+
 impl Accuracy {
-    /// A rule names a table alone, or with its database or schema.
     pub fn covers(&self, table: &TableRef) -> bool {
-        self.table.as_ref().is_some_and(|own| *own == table.name || *own == format!("{}.{}", table.space, table.name))
+        self.table.as_ref().is_some_and(|own| names_table(own, table))
     }
 
     pub fn grant(&self) -> Grant {
@@ -182,9 +195,24 @@ impl Config {
         let mut config: Self = layers.extract().map_err(|error| anyhow::anyhow!(describe(&error, file)))?;
         let name = file.map_or("the settings".into(), |file| file.display().to_string());
         config.check().context(name)?;
-        config.resolve_paths(file.and_then(Path::parent).unwrap_or(Path::new("")));
+        let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
+        config.resolve_paths(folder);
         config.read_passwords()?;
+        config.fingerprint = fingerprint(layers.extract()?, folder);
         Ok(config)
+    }
+
+    /// The settings that only a restart changes, each with its key.
+    pub fn fixed(&self) -> [(&'static str, Digest); 7] {
+        [
+            ("data_dir", Digest::of(&self.data_dir)),
+            ("memory", Digest::of(self.memory)),
+            ("log_format", Digest::of(self.log_format as u8)),
+            ("admin.listen", Digest::of(self.admin.listen)),
+            ("prometheus.listen", Digest::of(self.prometheus.as_ref().map(|it| it.listen))),
+            ("clickhouse.listen", Digest::of(self.clickhouse.as_ref().map(|it| it.listen))),
+            ("postgres.listen", Digest::of(self.postgres.as_ref().map(|it| it.listen))),
+        ]
     }
 
     fn check(&self) -> anyhow::Result<()> {
@@ -201,28 +229,39 @@ impl Config {
         }
         let is_plain = |query: &DeclaredQuery| query.promql.is_some() != query.sql.is_some();
         ensure!(self.query.iter().all(is_plain), "[[query]]: expected either `promql` or `sql`");
-        let prometheus = self.prometheus.iter().map(|it| ("prometheus", &it.cert_file, &it.key_file, it.idle));
-        let clickhouse = self.clickhouse.iter().map(|it| ("clickhouse", &it.cert_file, &it.key_file, it.idle));
-        for (section, certificate, key, idle) in prometheus.chain(clickhouse) {
-            let is_whole = certificate.is_some() == key.is_some();
-            ensure!(is_whole, "[{section}]: expected both `cert_file` and `key_file`, or neither");
-            ensure!(!idle.is_zero(), "[{section}]: `idle`: expected a duration above zero");
+        let mut pairs = vec![("admin", "listen_", &self.admin.listen_cert_file, &self.admin.listen_key_file)];
+        if let Some(it) = &self.prometheus {
+            ensure!(!it.idle.is_zero(), "[prometheus]: `idle`: expected a duration above zero");
+            pairs.push(("prometheus", "", &it.cert_file, &it.key_file));
+            pairs.push(("prometheus", "listen_", &it.listen_cert_file, &it.listen_key_file));
         }
         self.storage.check().context("[storage]")?;
+        if let Some(it) = &self.clickhouse {
+            ensure!(!it.idle.is_zero(), "[clickhouse]: `idle`: expected a duration above zero");
+            pairs.push(("clickhouse", "", &it.cert_file, &it.key_file));
+            pairs.push(("clickhouse", "listen_", &it.listen_cert_file, &it.listen_key_file));
+        }
+        for (section, prefix, chain, key) in pairs {
+            let is_whole = chain.is_some() == key.is_some();
+            ensure!(is_whole, "[{section}]: expected both `{prefix}cert_file` and `{prefix}key_file`, or neither");
+        }
+        self.control.check().context("[control]")?;
         self.postgres.iter().try_for_each(Postgres::check).context("[postgres]")
     }
 
     /// A relative path starts from the folder of the config file.
     fn resolve_paths(&mut self, folder: &Path) {
-        let more = self
-            .clickhouse
-            .iter_mut()
-            .flat_map(|it| [&mut it.ca_file, &mut it.cert_file, &mut it.key_file, &mut it.password_file]);
-        let files = self.prometheus.iter_mut().flat_map(|section| {
-            [&mut section.ca_file, &mut section.cert_file, &mut section.key_file, &mut section.password_file]
-        });
-        let files = files.chain(more).chain(self.postgres.iter_mut().flat_map(Postgres::files));
-        let files = files.chain([&mut self.storage.scope_key_file]);
+        let Admin { token_file, listen_cert_file, listen_key_file, .. } = &mut self.admin;
+        let mut files = vec![token_file, listen_cert_file, listen_key_file, &mut self.storage.scope_key_file];
+        if let Some(it) = &mut self.prometheus {
+            files.extend([&mut it.ca_file, &mut it.cert_file, &mut it.key_file, &mut it.password_file]);
+            files.extend([&mut it.listen_cert_file, &mut it.listen_key_file]);
+        }
+        if let Some(it) = &mut self.clickhouse {
+            files.extend([&mut it.ca_file, &mut it.cert_file, &mut it.key_file, &mut it.password_file]);
+            files.extend([&mut it.listen_cert_file, &mut it.listen_key_file]);
+        }
+        let files = files.into_iter().chain(self.postgres.iter_mut().flat_map(Postgres::files));
         for path in files.flatten().chain(&mut self.plugin_dirs).chain([&mut self.data_dir]) {
             *path = folder.join(&*path);
         }
@@ -240,6 +279,25 @@ impl Config {
         }
         Ok(())
     }
+}
+
+fn fingerprint(mut settings: serde_json::Map<String, serde_json::Value>, folder: &Path) -> Digest {
+    fn contents(key: &str, value: &serde_json::Value, folder: &Path) -> Digest {
+        match value {
+            serde_json::Value::Object(table) => {
+                Digest::of(Vec::from_iter(table.iter().map(|(key, value)| (key, contents(key, value, folder)))))
+            }
+            serde_json::Value::String(path) if key.ends_with("_file") => {
+                Digest::of(std::fs::read(folder.join(path)).ok())
+            }
+            other => Digest::of(other),
+        }
+    }
+    settings.retain(|key, _| !["admin", "control"].contains(&&**key));
+    for (_, section) in settings.iter_mut().filter(|(key, _)| *key != "postgres") {
+        section.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| !key.starts_with("listen_")));
+    }
+    contents("", &settings.into(), folder)
 }
 
 /// The content of the file that an optional setting names.

@@ -1,5 +1,6 @@
 //! Transom, a query accelerator. `docs/architecture.md` says what each part does and must never know.
 
+pub mod agreement;
 pub mod archive;
 pub mod cli;
 mod config;
@@ -15,6 +16,7 @@ mod proxy;
 mod source;
 pub mod sql;
 mod text;
+mod tls;
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

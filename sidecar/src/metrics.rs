@@ -8,31 +8,17 @@ use prometheus_client::registry::Registry;
 
 type Labelled<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
 
+#[derive(Default)]
 pub struct Metrics {
-    registry: Registry,
     requests: Labelled<2>,
     steps: Labelled<1>,
+    audits: Labelled<1>,
+    reloads: Labelled<1>,
     pub store_reads: Counter,
     pub pane_bytes: Gauge,
     pub plans: Gauge,
+    pub generation: Gauge,
     pub archive: crate::archive::Meters,
-}
-
-impl Default for Metrics {
-    fn default() -> Self {
-        let (requests, steps, store_reads, pane_bytes, plans): (Labelled<2>, Labelled<1>, Counter, Gauge, Gauge) =
-            Default::default();
-        let mut registry = Registry::with_prefix("transom");
-        registry.register("requests", "Requests by route, and by the reason for forwarding", requests.clone());
-        registry.register("steps", "Steps of range queries, by whether they were computed or reused", steps.clone());
-        registry.register("store_reads", "Reads from a store to fill or check panes", store_reads.clone());
-        registry.register("pane_bytes", "Memory held by panes and running queries", pane_bytes.clone());
-        registry.register("plans", "Installed plans", plans.clone());
-        let archive = crate::archive::Meters::default();
-        registry.register("storage_bytes", "Size of the stored objects that are known of", archive.bytes.clone());
-        registry.register("storage_objects", "Stored objects, by what happened to them", archive.objects.clone());
-        Self { registry, requests, steps, store_reads, pane_bytes, plans, archive }
-    }
 }
 
 impl Metrics {
@@ -46,9 +32,30 @@ impl Metrics {
         }
     }
 
+    pub fn count_audit(&self, verdict: &'static str) {
+        self.audits.get_or_create(&[("verdict", verdict)]).inc();
+    }
+
+    pub fn count_reload(&self, has_succeeded: bool) {
+        self.reloads.get_or_create(&[("outcome", if has_succeeded { "applied" } else { "refused" })]).inc();
+    }
+
     /// In the OpenMetrics text format.
     pub fn page(&self) -> Result<String, std::fmt::Error> {
-        let mut page = String::new();
-        encode(&mut page, &self.registry).map(|()| page)
+        // An alert on a counter's increase misses a series that starts at 1.
+        drop(self.audits.get_or_create(&[("verdict", "disagreed")]));
+        drop(self.reloads.get_or_create(&[("outcome", "refused")]));
+        let (mut all, mut page) = (Registry::with_prefix("transom"), String::new());
+        all.register("requests", "Requests by route, and by the reason for forwarding", self.requests.clone());
+        all.register("steps", "Steps of range queries, by whether they were computed or reused", self.steps.clone());
+        all.register("audits", "Answers that were compared with the store's, by verdict", self.audits.clone());
+        all.register("reloads", "Readings of the settings since the start, by outcome", self.reloads.clone());
+        all.register("store_reads", "Reads from a store to fill or check panes", self.store_reads.clone());
+        all.register("pane_bytes", "Memory held by panes and running queries", self.pane_bytes.clone());
+        all.register("plans", "Installed plans", self.plans.clone());
+        all.register("generation", "Reloads and purges that have made all panes cold", self.generation.clone());
+        all.register("storage_bytes", "Size of the stored objects that are known of", self.archive.bytes.clone());
+        all.register("storage_objects", "Stored objects, by what happened to them", self.archive.objects.clone());
+        encode(&mut page, &all).map(|()| page)
     }
 }

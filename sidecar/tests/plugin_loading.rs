@@ -326,6 +326,26 @@ fn at_the_end(query: &str) -> harness::Ask {
 }
 
 #[test]
+fn a_reload_takes_up_a_library_that_was_added_or_overwritten() -> Result<()> {
+    let site = Site::with(&[])?;
+    let pair = served(&site, "exact")?;
+    let ask = |query: &str| pair.transom.client.ask(&at_the_end(query));
+    let install = |library: &str| {
+        fs::copy(BUILT.join(file_name(library)), site.file("changing"))?;
+        harness::send(pair.transom.admin.request(http::Method::POST, "/-/reload"))?.ok()
+    };
+    let distinct = || ask("distinct_over_time(m[1h])")?.by(Route::Panes)?.answer()?.single();
+    assert_eq!(distinct()?, 60.0);
+    install("namesake")?;
+    assert_eq!(distinct()?, 42.0);
+    install("custom_operator")?;
+    assert_eq!((distinct()?, ask("spread_over_time(m[1h])")?.answer()?.single()?), (60.0, 59.0));
+    install("namesake")?;
+    assert_eq!((distinct()?, ask("spread_over_time(m[1h])")?.status.as_u16()), (42.0, 400));
+    Ok(())
+}
+
+#[test]
 fn the_binary_plans_with_the_examples_and_answers_through_them() -> Result<()> {
     let site = Site::with(&["custom_family", "custom_operator"])?;
     let pair = served(&site, "float-histogram")?;

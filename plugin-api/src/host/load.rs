@@ -58,7 +58,7 @@ impl Plugin {
     /// Loads a library, for good. That runs its code with the process's rights, so the caller must trust the file.
     pub fn open(path: &Path, tag: CrashTag) -> Result<Self, LoadError> {
         // Given a bare file name, the system would search its library path.
-        let path = path.canonicalize()?;
+        let path = std::path::absolute(path)?;
         check_complete(&path)?;
         Self::link(Linked(tagged(tag, || load_table(&path))?), tag)
     }

@@ -135,6 +135,11 @@ impl Archive {
         }
     }
 
+    /// Whatever is put from now on is dropped.
+    pub fn stop_writing(&self) {
+        self.open.iter().for_each(|(inner, _)| inner.queue.close());
+    }
+
     /// Removes every object, those of other processes too, and all that waits to be written. Gives their number.
     pub async fn purge(&self) -> anyhow::Result<usize> {
         let Some((inner, _)) = &self.open else { return Ok(0) };
@@ -149,7 +154,7 @@ impl Archive {
 
 impl Drop for Archive {
     fn drop(&mut self) {
-        self.open.iter().for_each(|(inner, _)| inner.queue.close());
+        self.stop_writing();
     }
 }
 

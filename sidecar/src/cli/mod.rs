@@ -77,12 +77,16 @@ pub fn run() -> anyhow::Result<()> {
     let flags: Vec<_> = flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
     let config = Config::load(settings.config.as_deref(), &flags)?;
     logs::start(config.log_format, matches!(command, Command::Serve { .. }));
-    let source = settings.config.map_or("the settings".into(), |file| file.display().to_string());
+    let source = settings.config.as_ref().map_or("the settings".into(), |file| file.display().to_string());
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = match command {
         Command::Plugin(command) => plugin::run(command, &config.plugin_dirs, &config.data_dir),
         Command::Serve { .. } => {
-            runtime.block_on(async { serve::serve(start(&config)?, &config).await }).context(source)
+            let load = move || {
+                let config = Config::load(settings.config.as_deref(), &flags)?;
+                load_plugins(&config).map(|plugins| (config, plugins))
+            };
+            runtime.block_on(async { serve::serve(start(&config)?, config, Box::new(load)).await }).context(source)
         }
         Command::Explain { query } => {
             let explanation = runtime.block_on(explain(&config, &query))?;
@@ -110,7 +114,11 @@ async fn explain(config: &Config, query: &str) -> anyhow::Result<crate::planner:
 
 fn start(config: &Config) -> anyhow::Result<Arc<Shared>> {
     config.check_data_dir()?;
+    Shared::new(config, load_plugins(config)?)
+}
+
+fn load_plugins(config: &Config) -> anyhow::Result<Registry> {
     let plugins = Registry::load(&config.plugin_dirs, &config.data_dir)?;
     crate::promql::declare_operators(&plugins)?;
-    Shared::new(config, plugins)
+    Ok(plugins)
 }

@@ -8,6 +8,14 @@ use strum::{EnumMessage, IntoStaticStr};
 pub enum Reason {
     /// The request asked to be forwarded.
     Bypass,
+    /// The operator has switched Transom to forwarding everything.
+    SwitchedOff,
+    /// Transom is in shadow mode, and only compares its answers.
+    Shadow,
+    /// The operator has listed a metric or a table of this query as never to be accelerated.
+    Excluded,
+    /// An audit found that the query's plan disagreed with the store.
+    Disagreed,
     /// The request is not a query.
     NotAQuery,
     /// The query or one of its parameters could not be read.

@@ -1,5 +1,6 @@
 //! The plugins that this process can use: the shipped ones, and the libraries in `plugin_dirs`.
 
+mod copies;
 mod crash;
 mod files;
 
@@ -10,6 +11,8 @@ use anyhow::{Context, bail};
 use crash::Markers;
 use transom_plugin_api::host::{self, Family, Operator, Plugin};
 
+use crate::model::Digest;
+
 /// Every plugin by name.
 ///
 /// One that panics or returns bad data stays listed, so that callers can tell why it is not used: its handle says that
@@ -18,6 +21,7 @@ use transom_plugin_api::host::{self, Family, Operator, Plugin};
 pub struct Registry {
     entries: BTreeMap<String, Entry>,
     skipped: Vec<Skipped>,
+    fingerprint: Digest,
 }
 
 /// A plugin and where it came from.
@@ -41,7 +45,7 @@ impl Registry {
     pub fn linked() -> Self {
         log_faults();
         let entries = shipped().map(|(_, plugin)| (plugin.name().into(), Entry { plugin, file: None })).collect();
-        Self { entries, skipped: Vec::new() }
+        Self { entries, ..Self::default() }
     }
 
     /// The shipped plugins and every library in `plugin_dirs`, each of which replaces its linked-in namesake.
@@ -63,7 +67,10 @@ impl Registry {
         }
         for file in files {
             match open(&file, &markers) {
-                Ok(plugin) => registry.insert(plugin, Some(file))?,
+                Ok((plugin, content)) => {
+                    registry.fingerprint = Digest::of((registry.fingerprint, content));
+                    registry.insert(plugin, Some(file))?
+                }
                 Err(cause) => registry.skip(file.display().to_string(), &cause),
             }
         }
@@ -93,6 +100,11 @@ impl Registry {
         self.entries.values()
     }
 
+    /// Names the content of the loaded libraries.
+    pub fn fingerprint(&self) -> Digest {
+        self.fingerprint
+    }
+
     pub fn skipped(&self) -> &[Skipped] {
         &self.skipped
     }
@@ -120,10 +132,11 @@ fn shipped() -> impl Iterator<Item = (host::Linked, Plugin)> {
     transom_plugins::shipped().into_iter().map(link)
 }
 
-fn open(file: &Path, markers: &Markers) -> anyhow::Result<Plugin> {
+fn open(file: &Path, markers: &Markers) -> anyhow::Result<(Plugin, Digest)> {
     let name = file.file_name().context("it has no file name")?.to_string_lossy();
     let contents = std::fs::read(file).map_err(host::LoadError::from)?;
-    Ok(Plugin::open(file, markers.tag(&name, &contents)?)?)
+    let (tag, content) = (markers.tag(&name, &contents)?, Digest::of(&contents));
+    Ok((Plugin::open(&copies::of(&name, &contents, content)?, tag)?, content))
 }
 
 fn log_faults() {

@@ -30,6 +30,8 @@ pub struct Query {
     pub plan: Result<Plan>,
     /// Alike for queries that differ only in times, k and quantile ranks.
     pub shape: Digest,
+    /// What each selector reads, if it names one metric.
+    pub metrics: Vec<Option<String>>,
     pub remarks: Remarks,
     pub splitting: Splitting,
     /// The text with a function that the store knows in place of each operator plugin, if it calls any.
@@ -50,6 +52,7 @@ impl Query {
             text: text.into(),
             shape: plan.as_ref().map_or_else(|_| Digest::of(text), Plan::shape),
             plan,
+            metrics: splitting::metrics(&expression),
             remarks,
             splitting: Splitting::of(&expression),
             without_plugins: tokens.replacing_calls(|name| plugins.operator(name).is_some(), "count_over_time"),

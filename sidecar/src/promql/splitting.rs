@@ -1,5 +1,6 @@
 //! Whether a store's answer to a range is its answers to the parts of that range, put together.
 
+use promql_parser::label::{MatchOp, Matcher};
 use promql_parser::parser::token::{T_BOTTOMK, T_LIMIT_RATIO, T_LIMITK, T_TOPK};
 use promql_parser::parser::{Expr, Offset, VectorSelector};
 
@@ -43,11 +44,21 @@ impl Splitting {
 
     /// Series of several metrics can come out alike when a function drops their names.
     fn of_selector(selector: &VectorSelector) -> Self {
-        let is_name = |matcher: &promql_parser::label::Matcher| {
-            matcher.name == crate::model::METRIC_NAME && matcher.op == promql_parser::label::MatchOp::Equal
-        };
-        let has_one_name = selector.name.is_some() || selector.matchers.matchers.iter().any(is_name);
         let looks_back_only = selector.at.is_none() && !matches!(selector.offset, Some(Offset::Neg(_)));
-        if has_one_name && looks_back_only { Self::Safe } else { Self::Unsafe }
+        if metric(selector).is_some() && looks_back_only { Self::Safe } else { Self::Unsafe }
+    }
+}
+
+fn metric(selector: &VectorSelector) -> Option<&String> {
+    let is_name = |matcher: &&Matcher| matcher.name == crate::model::METRIC_NAME && matcher.op == MatchOp::Equal;
+    selector.name.as_ref().or_else(|| selector.matchers.matchers.iter().find(is_name).map(|matcher| &matcher.value))
+}
+
+/// What each selector reads, if it names one metric.
+pub fn metrics(expression: &Expr) -> Vec<Option<String>> {
+    match expression {
+        Expr::VectorSelector(selector) => vec![metric(selector).cloned()],
+        Expr::MatrixSelector(matrix) => vec![metric(&matrix.vs).cloned()],
+        _ => children(expression).into_iter().flat_map(metrics).collect(),
     }
 }

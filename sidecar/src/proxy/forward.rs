@@ -1,6 +1,6 @@
 //! What it takes to pass a request on unchanged, and to look into its body first.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{CONNECTION, HOST};
 use http::request::Parts;
@@ -10,7 +10,8 @@ use hyper::body::{Body, Incoming};
 
 use super::Response;
 use super::headers::{ACCURACY, MODE, Route};
-use crate::model::Reason;
+use crate::model::{Reason, Reservation};
+use crate::panes::PaneStore;
 use crate::source::upstream::{Identity, Upstream};
 
 /// Headers that are about one connection.
@@ -68,19 +69,34 @@ pub fn streamed(body: Incoming) -> Option<reqwest::Body> {
     (!body.is_end_stream()).then(|| reqwest::Body::wrap(body))
 }
 
-/// All of a body of at most `limit` bytes. A longer or broken one is given back whole, as a stream.
-pub async fn read_up_to(mut body: Incoming, limit: usize) -> Result<Bytes, reqwest::Body> {
-    let mut read = BytesMut::new();
-    let failure = loop {
+/// It counts against the budget for as long as anyone has it.
+struct Buffered {
+    bytes: Vec<u8>,
+    room: Option<Reservation>,
+}
+
+impl AsRef<[u8]> for Buffered {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// All of a body of at most `limit` bytes. Any other is given back whole, as a stream, with the reason.
+pub async fn read_up_to(mut body: Incoming, limit: usize, store: &PaneStore) -> Result<Bytes, (reqwest::Body, Reason)> {
+    let mut read = Buffered { bytes: Vec::new(), room: store.reserve(0).ok() };
+    let (failure, reason) = loop {
         match body.frame().await {
-            None => return Ok(read.freeze()),
-            Some(Ok(frame)) => read.extend_from_slice(&frame.into_data().unwrap_or_default()),
-            Some(Err(error)) => break Some(Err(error)),
+            None => return Ok(Bytes::from_owner(read)),
+            Some(Ok(frame)) => read.bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Some(Err(error)) => break (Some(Err(error)), Reason::Unparsed),
         }
-        if read.len() > limit {
-            break None;
+        if read.bytes.len() > limit {
+            break (None, Reason::TooLarge);
+        }
+        if read.room.as_mut().is_none_or(|room| room.grow_to(read.bytes.capacity()).is_err()) {
+            break (None, Reason::OverBudget);
         }
     };
-    let so_far = stream::iter([Ok(read.freeze())].into_iter().chain(failure));
-    Err(reqwest::Body::wrap_stream(so_far.chain(body.into_data_stream())))
+    let so_far = stream::iter([Ok(Bytes::from_owner(read))].into_iter().chain(failure));
+    Err((reqwest::Body::wrap_stream(so_far.chain(body.into_data_stream())), reason))
 }

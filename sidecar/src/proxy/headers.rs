@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderValue};
 
 use super::Response;
+use crate::config::{Control, Operation};
 use crate::metrics::Metrics;
 use crate::model::Reason;
 use crate::planner::{Grant, Guarantee};
@@ -15,7 +16,8 @@ const REASON: &str = "x-transom-reason";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     Usual,
-    Bypass,
+    /// The request is to be forwarded.
+    Bypass(Reason),
     Wait,
 }
 
@@ -28,17 +30,21 @@ pub enum Granted {
 }
 
 /// What a request asks of Transom itself. An error names the header and the cause.
-pub fn wishes(headers: &HeaderMap) -> Result<(Mode, Granted), String> {
+pub fn wishes(headers: &HeaderMap, control: &Control) -> Result<(Mode, Granted), String> {
     let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into());
-    read_wishes([("X-Transom-Mode", text(MODE)), ("X-Transom-Accuracy", text(ACCURACY))])
+    read_wishes([("X-Transom-Mode", text(MODE)), ("X-Transom-Accuracy", text(ACCURACY))], control)
 }
 
 /// The mode and the accuracy, each with the name that the caller knows it by.
-pub fn read_wishes(wishes: [(&str, Option<String>); 2]) -> Result<(Mode, Granted), String> {
+pub fn read_wishes(wishes: [(&str, Option<String>); 2], control: &Control) -> Result<(Mode, Granted), String> {
+    if control.mode == Operation::Forward {
+        return Ok((Mode::Bypass(Reason::SwitchedOff), Granted::Nothing));
+    }
+    let wishes = wishes.map(|(name, text)| (name, text.filter(|_| control.request_headers)));
     let [mode, accuracy] = wishes.map(|(name, text)| (name, text.unwrap_or_default().trim().to_lowercase()));
     let mode = match &*mode.1 {
         "" => Mode::Usual,
-        "bypass" => Mode::Bypass,
+        "bypass" => Mode::Bypass(Reason::Bypass),
         "wait" => Mode::Wait,
         other => return Err(format!("{} is `{other}`, expected `bypass` or `wait`", mode.0)),
     };

@@ -1,21 +1,28 @@
 //! The listeners, and for each store the way from a request to its reply.
 
 pub mod admin;
+mod audit;
 pub mod clickhouse;
 mod forward;
+mod generation;
 mod headers;
+pub mod listener;
+mod pace;
 mod plans;
 pub mod postgres;
 pub mod prometheus;
 pub mod server;
+pub mod sidecar;
 pub mod sql;
 mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
+
 use crate::archive::Archive;
-use crate::config::Accuracy;
+use crate::config::{Accuracy, Config, Control};
 use crate::metrics::Metrics;
 use crate::model::{Reason, Result};
 use crate::panes::PaneStore;
@@ -23,29 +30,41 @@ use crate::plugins::Registry;
 
 pub type Response = http::Response<reqwest::Body>;
 
-/// What the proxies of all stores have in common.
+/// What the proxies of one generation have in common.
 pub struct Shared {
     pub store: Arc<PaneStore>,
     pub archive: Arc<Archive>,
     pub plugins: Arc<Registry>,
-    pub metrics: Metrics,
+    pub metrics: Arc<Metrics>,
     pub max_staleness: Duration,
     pub accuracy: Vec<Accuracy>,
+    control: Arc<ArcSwap<Control>>,
+    auditor: Arc<audit::Auditor>,
     plans: plans::Plans,
 }
 
 impl Shared {
-    pub fn new(config: &crate::config::Config, plugins: Registry) -> anyhow::Result<Arc<Self>> {
-        let (store, metrics) = (Arc::new(PaneStore::new(config.memory.as_u64())), Metrics::default());
-        Ok(Arc::new(Self {
-            archive: Archive::open(&config.storage, &config.data_dir, store.clone(), metrics.archive.clone())?.into(),
-            store,
-            plugins: Arc::new(plugins),
-            metrics,
-            max_staleness: config.max_staleness,
-            accuracy: config.accuracy.clone(),
-            plans: plans::Plans::default(),
-        }))
+    /// Must be called inside the runtime.
+    pub fn new(config: &Config, plugins: Registry) -> anyhow::Result<Arc<Self>> {
+        Self::after(None, config, plugins.into())
+    }
+
+    /// The memory budget, the metrics, the controls and the audits pass from each generation to the next.
+    fn after(earlier: Option<&Self>, config: &Config, plugins: Arc<Registry>) -> anyhow::Result<Arc<Self>> {
+        let (store, metrics, control, auditor) = match earlier {
+            Some(it) => (it.store.clone(), it.metrics.clone(), it.control.clone(), it.auditor.clone()),
+            None => {
+                let (store, control) = (PaneStore::new(config.memory.as_u64()), config.control.clone());
+                (Arc::new(store), Arc::<Metrics>::default(), ArcSwap::from_pointee(control).into(), Arc::default())
+            }
+        };
+        let archive = Archive::open(&config.storage, &config.data_dir, store.clone(), metrics.archive.clone())?.into();
+        let (max_staleness, accuracy, plans) = (config.max_staleness, config.accuracy.clone(), Default::default());
+        Ok(Arc::new(Self { store, archive, plugins, metrics, max_staleness, accuracy, control, auditor, plans }))
+    }
+
+    fn control(&self) -> Arc<Control> {
+        self.control.load_full()
     }
 }
 

@@ -19,6 +19,8 @@ const FREE_WARMINGS: u32 = 1;
 const MOST_SHAPES: u64 = 8192;
 /// After a failure a shape is left to the store for the first of these, doubling up to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(600));
+/// A plan that has disagreed with the store is left alone for this long, doubling each time up to the second.
+const BANS: (Duration, Duration) = (Duration::from_secs(600), Duration::from_secs(86_400));
 /// A choice is made again after this long, since the data and the other plans change.
 const CHOICE_LASTS: Duration = Duration::from_secs(300);
 
@@ -32,7 +34,12 @@ pub struct Standing {
     retires: Option<Instant>,
     failures: u32,
     paused: Option<(Reason, Instant)>,
-    warming_since: Option<Instant>,
+    is_warming: bool,
+    is_audited: bool,
+    was_doubted: bool,
+    disagreements: u32,
+    /// Until when an audit has retired the plan.
+    banned: Option<Instant>,
     warmings: u32,
     /// Seconds of the store's time that building panes may still take. Answers earn them.
     balance: f64,
@@ -50,7 +57,32 @@ impl Standing {
     pub fn held_back(&self) -> Option<Reason> {
         let is_cheap = !self.is_forced && self.store_time.is_some_and(|time| time < COSTLY);
         let paused = self.paused.filter(|(_, until)| Instant::now() < *until).map(|(reason, _)| reason);
-        is_cheap.then_some(Reason::Cheap).or(paused)
+        self.ban().or(is_cheap.then_some(Reason::Cheap)).or(paused)
+    }
+
+    /// This holds even for an ask that would wait.
+    pub fn ban(&self) -> Option<Reason> {
+        self.banned.filter(|&until| Instant::now() < until).map(|_| Reason::Disagreed)
+    }
+
+    /// Whether to audit the plan now. If so, `stop_audit` must follow.
+    pub fn start_audit(&mut self) -> bool {
+        self.ban().is_none() && !std::mem::replace(&mut self.is_audited, true)
+    }
+
+    pub fn stop_audit(&mut self) {
+        self.is_audited = false;
+    }
+
+    /// Notes a difference that a tie may explain. Returns whether it is the first.
+    pub fn doubt(&mut self) -> bool {
+        !std::mem::replace(&mut self.was_doubted, true)
+    }
+
+    pub fn disagreed(&mut self) {
+        let ban = BANS.0.saturating_mul(2u32.saturating_pow(self.disagreements)).min(BANS.1);
+        (self.banned, self.disagreements) = (Some(Instant::now() + ban), self.disagreements + 1);
+        (self.is_installed, self.choice) = (false, None);
     }
 
     pub fn answered(&mut self) {
@@ -65,7 +97,7 @@ impl Standing {
 
     /// Remembers a failure that took work to find.
     pub fn failed(&mut self, reason: Reason) {
-        if !matches!(reason, Reason::Cold | Reason::Cancelled | Reason::Refused | Reason::Unparsed) {
+        if !matches!(reason, Reason::Cold | Reason::Cancelled | Reason::Refused | Reason::Unparsed | Reason::Excluded) {
             self.paused = Some((reason, Instant::now() + pause(self.failures)));
             (self.failures, self.choice) = (self.failures + 1, None);
         }
@@ -75,21 +107,21 @@ impl Standing {
     pub fn forwarded(&mut self, took: Duration) {
         // One reply unlike the others is a hiccup of the store, or an ask of a time without data.
         let took = self.store_time.map_or(took, |before| took.clamp(before / 2, before * 2));
-        (self.store_time, self.is_installed) = (Some(took), self.is_forced || took >= COSTLY);
+        (self.store_time, self.is_installed) = (Some(took), (self.is_forced || took >= COSTLY) && self.ban().is_none());
         self.earn(EARNED.1);
     }
 
     /// Whether to build panes now. If so, `stop_warming` must follow.
     pub fn start_warming(&mut self) -> bool {
-        let starts = self.is_installed && self.warming_since.is_none() && self.balance >= 0.0;
-        self.warming_since = self.warming_since.or(starts.then(Instant::now));
+        let starts = self.is_installed && !self.is_warming && self.balance >= 0.0;
+        self.is_warming |= starts;
         starts
     }
 
-    pub fn stop_warming(&mut self) {
-        let took = self.warming_since.take().map_or(0.0, |since| since.elapsed().as_secs_f64());
-        self.warmings += 1;
-        self.balance -= if self.warmings > FREE_WARMINGS { took } else { 0.0 };
+    /// `took` is missing if the build never had its turn.
+    pub fn stop_warming(&mut self, took: Option<Duration>) {
+        (self.is_warming, self.warmings) = (false, self.warmings + u32::from(took.is_some()));
+        self.balance -= took.filter(|_| self.warmings > FREE_WARMINGS).unwrap_or_default().as_secs_f64();
     }
 
     /// The choice that was made for exactly this `query`.
@@ -182,8 +214,7 @@ mod tests {
         standing.forwarded(Duration::from_secs(1));
         for _ in 0..=FREE_WARMINGS {
             assert!(standing.start_warming() && !standing.start_warming());
-            standing.warming_since = standing.warming_since.map(|since| since - Duration::from_secs(2));
-            standing.stop_warming();
+            standing.stop_warming(Some(Duration::from_secs(2)));
         }
         let answers = (0..20)
             .take_while(|_| {

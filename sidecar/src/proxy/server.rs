@@ -10,49 +10,55 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
-use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::Response;
+use super::listener::{Connection, Listener};
 
 /// Some replies, such as event streams, never end by themselves.
 const DRAIN: Duration = Duration::from_secs(25);
 /// As long as Prometheus keeps an idle connection, so that clients close theirs first.
 const IDLE_CONNECTION: Duration = Duration::from_secs(300);
-const LONGEST_HEAD: usize = 1 << 20;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const HANDSHAKE: Duration = Duration::from_secs(10);
+/// Room for the longest URL and as much again. It also bounds what a connection buffers in each direction.
+const LONGEST_HEAD: usize = 128 << 10;
 
+/// `tls` gives the settings for each new connection.
 pub async fn serve<F: Future<Output = Response> + Send + 'static>(
-    listener: TcpListener,
+    listener: Listener,
     stop: CancellationToken,
+    tls: impl Fn() -> Option<TlsAcceptor>,
     handle: impl Fn(Request<Incoming>, IpAddr) -> F + Clone + Send + 'static,
 ) {
     let (connections, mut http) = (GracefulShutdown::new(), http1::Builder::new());
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_CONNECTION).max_buf_size(LONGEST_HEAD);
-    while let Some((stream, peer)) = accept(&listener, &stop).await {
-        let handle = handle.clone();
+    while let Some(Connection { stream, peer, place }) = listener.accept(&stop, refusal).await {
+        let (handle, http, tls, watcher) = (handle.clone(), http.clone(), tls(), connections.watcher());
         let service = service_fn(move |request| {
             let reply = handle(request, peer);
             async { Ok::<_, Infallible>(reply.await) }
         });
-        tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(stream), service)));
+        tokio::spawn(async move {
+            let _place = place;
+            match tls {
+                None => watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.ok(),
+                Some(tls) => {
+                    let stream = tokio::time::timeout(HANDSHAKE, tls.accept(stream)).await.ok()?.ok()?;
+                    watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.ok()
+                }
+            }
+        });
     }
     drop(listener);
     drain(connections.shutdown()).await;
 }
 
-/// The next connection, or nothing once told to stop.
-pub(super) async fn accept(listener: &TcpListener, stop: &CancellationToken) -> Option<(TcpStream, IpAddr)> {
-    loop {
-        let accepted = stop.run_until_cancelled(listener.accept()).await?;
-        match accepted.and_then(|(stream, peer)| stream.set_nodelay(true).map(|()| (stream, peer.ip()))) {
-            Ok(connection) => return Some(connection),
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
+fn refusal(cause: &str) -> Vec<u8> {
+    let length = cause.len() + 1;
+    let headers =
+        format!("connection: close\r\nretry-after: 1\r\ncontent-type: text/plain\r\ncontent-length: {length}");
+    format!("HTTP/1.1 503 Service Unavailable\r\n{headers}\r\n\r\n{cause}\n").into()
 }
 
 pub(super) async fn drain(finished: impl Future<Output = ()>) {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Shared, off_thread};
-use crate::model::Result;
+use crate::config::Operation;
+use crate::model::{Reason, Result};
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -18,7 +19,7 @@ pub async fn keep_up<'a, F: Future<Output = Result<()>>>(
     tidy: impl Fn() + Clone + Send + 'static,
 ) {
     let warming = futures_util::future::join_all(
-        declared.into_iter().map(|text| keep_warm(text, idle / 2, &ask)).collect::<Vec<_>>(),
+        declared.into_iter().map(|text| keep_warm(shared, text, idle / 2, &ask)).collect::<Vec<_>>(),
     );
     let tidying = async {
         loop {
@@ -35,11 +36,20 @@ pub async fn keep_up<'a, F: Future<Output = Result<()>>>(
     tokio::join!(warming, tidying);
 }
 
-async fn keep_warm<'a, F: Future<Output = Result<()>>>(text: &'a str, usual: Duration, ask: &impl Fn(&'a str) -> F) {
+async fn keep_warm<'a, F: Future<Output = Result<()>>>(
+    shared: &Shared,
+    text: &'a str,
+    usual: Duration,
+    ask: &impl Fn(&'a str) -> F,
+) {
     let mut retry = FIRST_RETRY;
     loop {
+        if shared.control().mode == Operation::Forward {
+            tokio::time::sleep(FIRST_RETRY).await;
+            continue;
+        }
         match ask(text).await {
-            Ok(()) => retry = usual,
+            Ok(()) | Err(Reason::Excluded) => retry = usual,
             Err(reason) => tracing::warn!(query = text, reason = reason.name(), "a declared query has no panes yet"),
         }
         tokio::time::sleep(retry).await;

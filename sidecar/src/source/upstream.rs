@@ -129,8 +129,10 @@ impl Upstream {
         scope_key: &ScopeKey,
     ) -> anyhow::Result<Self> {
         let builder = || {
-            let builder =
-                Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+            let builder = Client::builder()
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .http1_only();
             let roots = authorities.map(reqwest::Certificate::from_pem_bundle).transpose().context("`ca_file`")?;
             anyhow::ensure!(
                 roots.as_ref().is_none_or(|roots| !roots.is_empty()),

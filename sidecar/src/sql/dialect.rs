@@ -46,6 +46,9 @@ pub trait Dialect: Rules {
     /// The value and the type of a literal.
     fn constant(&self, node: &Expr) -> Option<(Value, ColumnType)>;
 
+    /// The text of an instant, given in seconds since the Unix epoch.
+    fn moment(&self, seconds: i64) -> String;
+
     /// The name by which `ORDER BY` knows an item without an alias, if it is more than a column.
     fn implied_name(&self, _node: &Expr) -> Option<String> {
         None

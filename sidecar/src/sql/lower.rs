@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::aggregation::Grouped;
 use super::formulas::Formulas;
 use super::from::{Field, Input, Rows};
+use super::pinned::Comparison;
 use super::syntax::{Body, Expr, Form, Limit, Query, Select};
 use super::{Catalog, Dialect, Statement};
 use crate::model::{Digest, Reason, Result, Slice};
@@ -24,6 +25,7 @@ pub struct Lowered {
     /// Names the text without its time bounds, and the tables as they are defined. Queries that share it have the same
     /// column names and types, and the store accepts all of them or none.
     pub template: Digest,
+    pub(super) comparisons: Vec<Comparison>,
 }
 
 pub(super) struct Lowering<'a> {
@@ -33,6 +35,7 @@ pub(super) struct Lowering<'a> {
     pub windows: Vec<Slice>,
     /// Where the time bounds are in the text.
     pub bounds: Vec<Range<usize>>,
+    pub comparisons: Vec<Comparison>,
     pub versions: Vec<Digest>,
     /// The named queries and expressions in sight, the innermost last.
     pub with: Vec<&'a (String, Query)>,
@@ -52,13 +55,14 @@ pub(super) struct Clauses {
 }
 
 pub fn lower(statement: &Statement, dialect: &dyn Dialect, catalog: &dyn Catalog) -> Result<Lowered> {
-    let (windows, bounds, versions, with, aliases, builder, nodes, steps, depth) = Default::default();
+    let (windows, bounds, comparisons, versions, with, aliases, builder, nodes, steps, depth) = Default::default();
     let mut lowering = Lowering {
         statement,
         dialect,
         catalog,
         windows,
         bounds,
+        comparisons,
         versions,
         with,
         aliases,
@@ -68,14 +72,14 @@ pub fn lower(statement: &Statement, dialect: &dyn Dialect, catalog: &dyn Catalog
         depth,
     };
     let root = lowering.query(&statement.query)?.node;
-    let Lowering { windows, mut bounds, versions, builder, .. } = lowering;
+    let Lowering { windows, mut bounds, comparisons, versions, builder, .. } = lowering;
     bounds.sort_by_key(|range| range.start);
     let (mut kept, mut from) = (Vec::new(), 0);
     for range in bounds.into_iter().chain(std::iter::once(statement.end..statement.end)) {
         kept.push(&statement.text[from..range.start.max(from)]);
         from = from.max(range.end);
     }
-    Ok(Lowered { plan: builder.finish(root), windows, template: Digest::of((kept, versions)) })
+    Ok(Lowered { plan: builder.finish(root), windows, template: Digest::of((kept, versions)), comparisons })
 }
 
 impl<'a> Lowering<'a> {

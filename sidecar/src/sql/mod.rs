@@ -17,6 +17,7 @@ mod formulas;
 mod from;
 mod lower;
 mod parse;
+mod pinned;
 pub mod postgres;
 mod scan;
 mod syntax;

@@ -2,6 +2,7 @@
 
 use super::TableInfo;
 use super::lower::{Lowering, place_of};
+use super::pinned::Comparison;
 use super::syntax::{Expr, Form};
 use crate::model::{FOREVER, Nanos, Reason, Result, Slice};
 use crate::plan::Rollup;
@@ -12,6 +13,7 @@ impl Lowering<'_> {
         let conditions: Vec<_> = conditions.iter().flat_map(Expr::conjuncts).collect();
         for time in &table.times {
             let (mut window, mut filters, mut bounds) = (Slice::new(Nanos::MIN, FOREVER), Vec::new(), Vec::new());
+            let mut comparisons = Vec::new();
             for &condition in &conditions {
                 match self.range(table, time, condition)? {
                     Some(range) => {
@@ -20,6 +22,8 @@ impl Lowering<'_> {
                         // A bound that came from an alias may be a column of the result too.
                         let is_in_place = |side: &&Expr| side.nodes().all(|node| is_within(node, condition));
                         bounds.extend(sides.filter(is_in_place).map(|side| side.range.clone()));
+                        let column = condition.arguments.iter().filter(is_in_place).find(|side| side.has_columns());
+                        comparisons.extend(column.map(|column| (condition.range.clone(), column.range.clone())));
                     }
                     None => filters.push(condition),
                 }
@@ -38,6 +42,11 @@ impl Lowering<'_> {
             }
             rollup.filters.sort();
             self.bounds.extend(bounds);
+            self.comparisons.extend(comparisons.into_iter().map(|(whole, column)| Comparison {
+                whole,
+                column,
+                window,
+            }));
             return Ok((rollup, place_of(&mut self.windows, window, Slice::eq)));
         }
         Err(Reason::NoWindow)

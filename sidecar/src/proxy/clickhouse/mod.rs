@@ -21,8 +21,10 @@ use moka::sync::Cache;
 
 use self::from_panes::{Call, Opened};
 use self::request::Request;
+use super::audit::{self, Occasion};
 use super::headers::{Mode, Route, wishes};
-use super::sql::{Declared, Patience};
+use super::pace::Pace;
+use super::sql::{Audited, Declared, Patience};
 use super::{Response, Shared, forward, off_thread, response};
 use crate::config;
 use crate::model::{Reason, Result};
@@ -32,6 +34,7 @@ use crate::sql::LONGEST_QUERY;
 use crate::sql::clickhouse::{ClickHouse, rename_calls};
 
 const MOST_SCOPES: u64 = 1024;
+const BUILDS_AT_ONCE: usize = 2;
 /// Shorter requests parse in less time than it takes to change threads.
 const PARSED_IN_PLACE: usize = 4096;
 /// A warming may take as long as so many asks. Where time is in no key of the table, each pane costs a whole scan.
@@ -40,6 +43,7 @@ const TEXT: &str = "text/plain; charset=UTF-8";
 
 pub struct Proxy {
     shared: Arc<Shared>,
+    pace: Arc<Pace>,
     server: Arc<Server>,
     scopes: Cache<[u8; 32], Arc<Opened>, foldhash::fast::RandomState>,
     declared: Vec<Declared>,
@@ -67,7 +71,7 @@ impl Proxy {
         let scopes = Cache::builder().max_capacity(MOST_SCOPES).eviction_policy(EvictionPolicy::lru());
         let scopes = scopes.time_to_idle(config.idle).build_with_hasher(Default::default());
         let declared = Declared::all(queries, &ClickHouse::default(), &shared)?;
-        Ok(Arc::new(Self { shared, server, scopes, declared }))
+        Ok(Arc::new(Self { shared, pace: Pace::new(BUILDS_AT_ONCE), server, scopes, declared }))
     }
 
     pub async fn handle(self: Arc<Self>, request: http::Request<Incoming>, peer: IpAddr) -> Response {
@@ -91,16 +95,16 @@ impl Proxy {
         {
             return self.forward(head, forward::streamed(body), identity, Reason::NotAQuery).await;
         }
-        let wishes = match wishes(&head.headers) {
-            Ok((Mode::Bypass, _)) => {
-                return self.forward(head, forward::streamed(body), identity, Reason::Bypass).await;
+        let wishes = match wishes(&head.headers, &self.shared.control()) {
+            Ok((Mode::Bypass(reason), _)) => {
+                return self.forward(head, forward::streamed(body), identity, reason).await;
             }
             Ok(wishes) => wishes,
             Err(cause) => return (Route::Refused, response(StatusCode::BAD_REQUEST, TEXT, cause + "\n")),
         };
-        let body = match forward::read_up_to(body, LONGEST_QUERY).await {
+        let body = match forward::read_up_to(body, LONGEST_QUERY, &self.shared.store).await {
             Ok(body) => body,
-            Err(long) => return self.forward(head, Some(long), identity, Reason::TooLarge).await,
+            Err((body, reason)) => return self.forward(head, Some(body), identity, reason).await,
         };
         let (headers, text) = (head.headers.clone(), body.clone());
         let read = move || Request::read(&headers, &parameters, &text);
@@ -119,6 +123,7 @@ impl Proxy {
         // The store wants the length of a POST, even of an empty one.
         let (sent, body) = (Instant::now(), (!body.is_empty() || head.method == Method::POST).then(|| body.into()));
         let (route, response) = self.forward(head, body, identity, reason).await;
+        self.pace.note_reply(response.status());
         if let (Ok(call), StatusCode::OK) = (call, response.status()) {
             self.learn(&call, reason, sent.elapsed());
         }
@@ -128,23 +133,45 @@ impl Proxy {
     async fn answer(self: &Arc<Self>, call: &Arc<Call>) -> Result<(Route, Response)> {
         // The store does not know operator plugins, so it cannot answer meanwhile.
         let (_, operators) = rename_calls(&call.request.statement.text, &self.server.operators, "")?;
-        self.try_panes(call, if operators.is_empty() { call.ask.patience()? } else { Patience::Builds }).await
+        let patience = match call.ask.patience() {
+            Err(reason) if operators.is_empty() || reason == Reason::Shadow => return Err(reason),
+            Ok(patience) if operators.is_empty() => patience,
+            _ => Patience::Builds,
+        };
+        let _turn = if patience == Patience::Builds { Some(self.pace.awaited().await?) } else { None };
+        let (route, response) = self.try_panes(call, patience).await?;
+        if matches!(route, Route::Panes(None)) {
+            self.consider_audit(call, Occasion::Answered);
+        }
+        Ok((route, response))
+    }
+
+    fn consider_audit(self: &Arc<Self>, call: &Call, occasion: Occasion) {
+        let subject = || {
+            let (proxy, own) = (self.clone(), call.clone());
+            Audited::new(&call.ask, self.shared.max_staleness, move || {
+                let terms = own.ask.terms(Patience::Builds, Default::default());
+                Ok((proxy.open(&own, &terms.allowance)?.scope.clone(), terms))
+            })
+        };
+        audit::consider(&self.shared, (&self.pace, &call.ask.standing), occasion, subject);
     }
 
     /// Takes note of the store's time for a query, and builds its panes in the background if it is costly.
     fn learn(self: &Arc<Self>, call: &Call, reason: Reason, took: Duration) {
         if call.ask.should_warm(reason, took) {
-            let (proxy, mut call) = (self.clone(), call.clone());
-            // The client may be using its session again by now.
-            (call.ask.arrived, call.request.session) = (Instant::now(), Vec::new());
-            call.ask.deadline = Some(call.ask.arrived + WARMING_ASKS * took);
+            let (proxy, mut call, standing) = (self.clone(), call.clone(), call.ask.standing.clone());
             tokio::spawn(async move {
-                let call = Arc::new(call);
-                if let Err(reason) = proxy.try_panes(&call, Patience::Builds).await {
-                    tracing::debug!(reason = reason.name(), "panes were not built for a costly query");
-                }
-                call.ask.standing.lock().stop_warming();
+                let build = async {
+                    // The client may be using its session again by now.
+                    (call.ask.arrived, call.request.session) = (Instant::now(), Vec::new());
+                    call.ask.deadline = Some(call.ask.arrived + WARMING_ASKS * took);
+                    proxy.try_panes(&Arc::new(call), Patience::Builds).await
+                };
+                proxy.pace.warm(&standing, build).await
             });
+        } else if call.ask.is_worth_shadowing(reason) {
+            self.consider_audit(call, Occasion::Shadowed);
         }
     }
 

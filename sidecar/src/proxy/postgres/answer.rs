@@ -12,8 +12,11 @@ use super::attempt::{Asked, Attempt, Outcome};
 use super::glance::own_setting;
 use super::request::Request;
 use super::session::Session;
-use crate::model::{Digest, Reason};
+use crate::config::{Control, Operation};
+use crate::model::{Digest, Reason, Result};
+use crate::proxy::audit::Occasion;
 use crate::proxy::headers::Route;
+use crate::proxy::off_thread;
 use crate::proxy::plans::COSTLY;
 use crate::source::postgres::line::{Line, Urgency};
 use crate::source::postgres::wire::write_report;
@@ -33,6 +36,8 @@ pub struct Asking {
     /// For each text without its digits: the reason to forward it unexamined, or nothing if it has ever been costly.
     /// Even asking the session who it is would slow a quick query down.
     outlines: HashMap<Digest, Option<Reason>>,
+    /// The controls under which `outlines` were learned.
+    control: Option<Arc<Control>>,
     tables: Vec<String>,
     forwarded: Option<Forwarded>,
     /// Each warming on this session holds one.
@@ -49,7 +54,11 @@ impl Session {
     /// Answers or forwards the request in the first `len` bytes of the client's input.
     pub(super) async fn consider(&mut self, len: usize) -> io::Result<()> {
         let is_idle = self.relay.traffic.is_idle().then_some(()).ok_or(Reason::InTransaction);
-        let request = match is_idle.and_then(|()| Request::read(&self.relay.client.input[..len], &self.relay.traffic)) {
+        let request = match self
+            .follow_changes()
+            .and(is_idle)
+            .and_then(|()| Request::read(&self.relay.client.input[..len], &self.relay.traffic))
+        {
             Ok(request) => request,
             Err(reason) => {
                 self.relay.forward(reason, false);
@@ -69,7 +78,12 @@ impl Session {
             return Ok(());
         };
         match outcome {
-            Outcome::Answered { instead, rows, route } => self.relay.answer(len, instead, rows, route),
+            Outcome::Answered { instead, rows, route } => {
+                if let (Route::Panes(None), Some(asked)) = (&route, asked) {
+                    self.proxy.consider_audit(asked, Occasion::Answered);
+                }
+                self.relay.answer(len, instead, rows, route)
+            }
             Outcome::Refused(cause) => self.refuse(len, "22023", &cause),
             Outcome::Forwarded(reason) => {
                 self.asking.forwarded = Some(Forwarded { outline, reason, sent: Instant::now(), asked });
@@ -77,6 +91,19 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// Takes up the generation and the controls that are now in force. Fails if nothing is to be tried under them.
+    fn follow_changes(&mut self) -> Result<()> {
+        let latest = self.proxy.latest().clone();
+        (latest.address == self.proxy.address).then_some(()).ok_or(Reason::Untracked)?;
+        let control = latest.shared.control();
+        if !self.asking.control.as_ref().is_some_and(|known| Arc::ptr_eq(known, &control)) {
+            self.asking.outlines.clear();
+        }
+        let is_off = control.mode == Operation::Forward;
+        (self.proxy, self.asking.control) = (latest, Some(control));
+        if is_off { Err(Reason::SwitchedOff) } else { Ok(()) }
     }
 
     fn refuse(&mut self, len: usize, code: &str, cause: &str) {
@@ -120,12 +147,16 @@ impl Session {
         } else if has_succeeded && is_final {
             outlines.entry(outline).or_insert(Some(if reason == Reason::Cold { Reason::Cheap } else { reason }));
         }
-        if let Some(asked) = asked.filter(|asked| has_succeeded && asked.ask.should_warm(reason, took)) {
-            let warming = self.asking.warmings.clone();
-            self.proxy.postgres.runtime.spawn_blocking(move || {
-                asked.warm();
+        let Some(asked) = asked.filter(|_| has_succeeded) else { return };
+        if asked.ask.should_warm(reason, took) {
+            let (warming, pace, standing) =
+                (self.asking.warmings.clone(), self.proxy.pace.clone(), asked.ask.standing.clone());
+            self.proxy.postgres.runtime.spawn(async move {
+                pace.warm(&standing, off_thread(move || asked.warm())).await;
                 drop(warming);
             });
+        } else if asked.ask.is_worth_shadowing(reason) {
+            self.proxy.consider_audit(asked, Occasion::Shadowed);
         }
     }
 }

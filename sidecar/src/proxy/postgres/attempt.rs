@@ -9,8 +9,9 @@ use tokio_util::sync::CancellationToken;
 use super::request::{Extended, Request, Statement as Prepared};
 use super::{Proxy, encode};
 use crate::model::{Reason, Result};
+use crate::proxy::audit::{self, Occasion};
 use crate::proxy::headers::{Granted, Mode, Route, read_wishes};
-use crate::proxy::sql::{Answer, Ask, Patience, Scope};
+use crate::proxy::sql::{Answer, Ask, Audited, Patience, Scope};
 use crate::source::postgres::batch::{Batch, Field, Format, OWN, Rows};
 use crate::source::postgres::line::{Line, Urgency};
 use crate::source::postgres::probe::Probe;
@@ -68,17 +69,20 @@ impl Asked {
         terms
     }
 
-    /// Builds the panes, on the session's leisure. Blocks.
-    pub fn warm(mut self) {
+    /// The terms of reads that give way to the session's client.
+    fn at_leisure(&self) -> Terms {
         let Visit { line, text, now, is_forced, tables, .. } = &*self.visit;
         let (line, tables) = (Line { urgency: Urgency::Warming, ..line.clone() }, tables.lock().clone().into());
-        self.visit = Visit { line, text: text.clone(), now: *now, wrote: None, is_forced: *is_forced, tables }.into();
-        let terms = self.terms(Patience::Builds, CancellationToken::new());
-        let built = || self.scope.answer(&self.ask, &self.scope.lower(&self.ask, &terms)?, &terms);
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(built)).unwrap_or(Err(Reason::Internal));
-        let mut standing = self.ask.standing.lock();
-        standing.stop_warming();
-        outcome.err().into_iter().for_each(|reason| standing.failed(reason));
+        let visit = Visit { line, text: text.clone(), now: *now, wrote: None, is_forced: *is_forced, tables }.into();
+        Self { visit, ..self.clone() }.terms(Patience::Builds, CancellationToken::new())
+    }
+
+    /// Builds the panes. Blocks.
+    pub fn warm(&self) -> Result<()> {
+        let terms = self.at_leisure();
+        let built =
+            self.scope.lower(&self.ask, &terms).and_then(|lowered| self.scope.answer(&self.ask, &lowered, &terms));
+        built.map(drop).inspect_err(|&reason| self.ask.standing.lock().failed(reason))
     }
 }
 
@@ -97,11 +101,12 @@ impl Attempt {
         let unbound = parameters.is_empty().then(|| Statement::parse(query, &Postgres)).transpose()?;
         let (probe, described) = self.probe(&line, query)?;
         let [mode, accuracy] = probe.wishes.clone();
-        let wishes = match read_wishes([("transom.mode", mode), ("transom.accuracy", accuracy)]) {
-            Ok((Mode::Bypass, _)) => return Err(Reason::Bypass),
-            Ok(wishes) => wishes,
-            Err(cause) => return Ok(Outcome::Refused(cause)),
-        };
+        let wishes =
+            match read_wishes([("transom.mode", mode), ("transom.accuracy", accuracy)], &self.proxy.shared.control()) {
+                Ok((Mode::Bypass(reason), _)) => return Err(reason),
+                Ok(wishes) => wishes,
+                Err(cause) => return Ok(Outcome::Refused(cause)),
+            };
         (described.parameters.len() == parameters.len()).then_some(()).ok_or(Reason::StoreVerdict)?;
         let bound = || {
             let literal = |(&oid, (format, value)): (_, &(Format, Option<Vec<u8>>))| {
@@ -163,6 +168,13 @@ impl Attempt {
 }
 
 impl Proxy {
+    pub(super) fn consider_audit(&self, asked: Asked, occasion: Occasion) {
+        let (ask, _inside) = (asked.ask.clone(), self.postgres.runtime.enter());
+        let open = move || Ok((asked.scope.clone(), asked.at_leisure()));
+        let subject = || Audited::new(&ask, self.shared.max_staleness, open);
+        audit::consider(&self.shared, (&self.pace, &ask.standing), occasion, subject);
+    }
+
     pub(super) fn ask(
         &self,
         statement: Statement,

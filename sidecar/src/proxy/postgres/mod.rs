@@ -15,15 +15,17 @@ mod traffic;
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
+use arc_swap::ArcSwap;
+use bytes::BytesMut;
 use foldhash::HashMap;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, Semaphore};
 use tokio_rustls::TlsAcceptor;
@@ -35,12 +37,15 @@ pub use explain::explain;
 
 use self::handshake::Gate;
 use self::session::Session;
+use super::listener::{Connection, Listener};
+use super::pace::Pace;
 use super::sql::{Declared, Scope};
 use super::{Shared, server};
 use crate::config::{self, DeclaredQuery};
-use crate::source::postgres::tls::{self, Credentials};
 use crate::source::postgres::upstream::Upstream;
+use crate::source::postgres::wire::write_report;
 use crate::source::postgres::{Postgres, View};
+use crate::tls::{self, Credentials};
 
 /// The store's own default for authentication.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
@@ -48,6 +53,11 @@ const MOST_SCOPES: u64 = 256;
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 /// One relaying thread keeps about this many of the store's cores busy.
 const CORES_PER_RELAY: usize = 4;
+/// A build spends much of its turn waiting for its session's client to pause.
+const BUILDS_AT_ONCE: usize = 4;
+
+/// Whom to tell of a cancel request, by its key: the session, and the store that it is on.
+type Sessions = Mutex<HashMap<Vec<u8>, (Arc<Notify>, Arc<Upstream>)>>;
 
 pub struct Proxy {
     shared: Arc<Shared>,
@@ -59,8 +69,11 @@ pub struct Proxy {
     acceptor: Option<TlsAcceptor>,
     /// The one that clients are shown.
     certificate: Option<CertificateDer<'static>>,
-    /// Whom to tell of a cancel request, by its key.
-    sessions: Mutex<HashMap<Vec<u8>, Arc<Notify>>>,
+    /// Those of all generations.
+    sessions: ArcSwap<Sessions>,
+    successor: OnceLock<Arc<Self>>,
+    address: String,
+    pace: Arc<Pace>,
     lingering: Semaphore,
     leaving: Notify,
 }
@@ -78,7 +91,7 @@ impl Proxy {
         let shown_keys = "`listen_cert_file` and `listen_key_file`";
         let shown = credentials(&config.listen_cert_file, &config.listen_key_file).context(shown_keys)?;
         let certificate = shown.as_ref().and_then(|shown| shown.chain.first().cloned());
-        let acceptor = shown.map(tls::server).transpose().context(shown_keys)?.map(|tls| Arc::new(tls).into());
+        let acceptor = shown.map(|shown| tls::server(shown, b"postgresql")).transpose().context(shown_keys)?;
         let postgres = Arc::new(Postgres {
             upstream: Arc::new(upstream),
             max_staleness: shared.max_staleness,
@@ -99,9 +112,12 @@ impl Proxy {
             declared,
             idle,
             gate,
-            acceptor,
+            acceptor: acceptor.map(|tls| Arc::new(tls).into()),
             certificate,
             sessions,
+            successor: OnceLock::new(),
+            address: config.upstream.to_string(),
+            pace: Pace::new(BUILDS_AT_ONCE),
             lingering,
             leaving,
         }))
@@ -118,10 +134,34 @@ impl Proxy {
         }
     }
 
+    /// Sessions outlive a generation. Each moves on to `next` with its next aggregate, if that has the same store.
+    pub fn hand_over(self: &Arc<Self>, next: &Arc<Self>) {
+        next.sessions.store(self.sessions.load_full());
+        self.successor.get_or_init(|| next.clone());
+        // A query in flight may yet start a watch.
+        let old = Arc::downgrade(self);
+        tokio::spawn(async move {
+            while let Some(old) = old.upgrade() {
+                old.scopes.invalidate_all();
+                old.scopes.run_pending_tasks();
+                old.postgres.watches.lock().clear();
+                drop(old);
+                tokio::time::sleep(TIDY_EVERY).await;
+            }
+        });
+    }
+
+    fn latest(mut self: &Arc<Self>) -> &Arc<Self> {
+        while let Some(next) = self.successor.get() {
+            self = next;
+        }
+        self
+    }
+
     /// Serves until told to stop, then lets each session finish its transaction.
     pub fn serve(
-        self: Arc<Self>,
-        listener: TcpListener,
+        mut self: Arc<Self>,
+        listener: Listener,
         stop: CancellationToken,
     ) -> io::Result<impl Future<Output = ()>> {
         let (sessions, drained) = (TaskTracker::new(), CancellationToken::new());
@@ -129,9 +169,13 @@ impl Proxy {
         let relays = (0..count).map(|_| start_relay(drained.clone())).collect::<io::Result<Vec<_>>>()?;
         Ok(async move {
             for relay in relays.iter().cycle() {
-                let Some((stream, peer)) = server::accept(&listener, &stop).await else { break };
+                let Some(Connection { stream, peer, place }) = listener.accept(&stop, refusal).await else { break };
+                self = self.latest().clone();
                 let (proxy, stream, stop) = (self.clone(), stream.into_std(), stop.child_token());
-                let session = async move { proxy.serve_client(TcpStream::from_std(stream?)?, peer, stop).await };
+                let session = async move {
+                    let _place = place;
+                    proxy.serve_client(TcpStream::from_std(stream?)?, peer, stop).await
+                };
                 sessions.spawn_on(session, relay);
             }
             drop(listener);
@@ -152,8 +196,8 @@ impl Proxy {
 
     async fn cancel(&self, key: &[u8]) -> io::Result<()> {
         // The session must hear first. It would take a cancelled read for a failure, and forward the query.
-        self.sessions.lock().get(key).inspect(|cancels| cancels.notify_waiters());
-        self.postgres.upstream.cancel(key).await
+        let session = self.sessions.load().lock().get(key).cloned().inspect(|(cancels, _)| cancels.notify_waiters());
+        session.as_ref().map_or(&self.postgres.upstream, |(_, upstream)| upstream).cancel(key).await
     }
 
     /// Ends Transom's own sessions in the databases that a statement names. They start again with the next query that needs them.
@@ -163,6 +207,12 @@ impl Proxy {
         let is_named = |database: &String, _: &mut _| statement.contains(&database.to_lowercase());
         self.postgres.watches.lock().extract_if(is_named).map(|(database, _)| database).collect()
     }
+}
+
+fn refusal(cause: &str) -> Vec<u8> {
+    let mut report = BytesMut::new();
+    write_report(&mut report, "FATAL", "53300", cause);
+    report.into()
 }
 
 /// A thread of its own spares each relayed message the wake-ups with which a shared runtime spreads its work.

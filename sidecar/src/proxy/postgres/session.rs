@@ -51,7 +51,7 @@ impl Session {
         let mut relay = Relay::new(client, store, is_replication, proxy.shared.clone());
         settings.iter().for_each(|report| relay.traffic.received(report.tag(), report.body()));
         let ((sender, errands), (cancels, waiting, asking)) = (mpsc::unbounded_channel(), Default::default());
-        proxy.sessions.lock().insert(key.clone(), Arc::clone(&cancels));
+        proxy.sessions.load().lock().insert(key.clone(), (Arc::clone(&cancels), proxy.postgres.upstream.clone()));
         Self { proxy, relay, key, cancels, sender, errands, waiting, asking, lull: LULLS.0 }
     }
 
@@ -107,7 +107,9 @@ impl Session {
 
     async fn prepare_for(&mut self, interest: Interest, len: usize) -> io::Result<()> {
         if interest == Interest::Database {
-            for database in self.proxy.leave_databases(&String::from_utf8_lossy(&self.relay.client.input[..len])) {
+            for database in
+                self.proxy.latest().leave_databases(&String::from_utf8_lossy(&self.relay.client.input[..len]))
+            {
                 self.await_no_slot(&database).await?;
             }
         } else if self.relay.traffic.status != b'E' {
@@ -164,6 +166,6 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.proxy.sessions.lock().remove(&self.key);
+        self.proxy.sessions.load().lock().remove(&self.key);
     }
 }

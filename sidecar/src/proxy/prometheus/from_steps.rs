@@ -3,24 +3,21 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
-use super::encode::{Remarks, seconds};
+use super::encode::Remarks;
 use super::matrix::Matrix;
-use super::params::When;
+use super::params::{Params, When};
 use super::reuse::{LARGEST_SHARE, Reuse};
 use super::routing::Ask;
+use super::store_query::StoreReply;
 use super::{Proxy, off_thread};
-use crate::model::{Digest, Grid, Reason, Reservation, Result, Slice, Time};
+use crate::model::{Digest, Grid, Reason, Result, Slice, Time};
 use crate::panes::{Held, Key, Weigh};
 use crate::promql::Splitting;
 use crate::proxy::headers::Route;
 use crate::proxy::{Response, forward};
 use crate::source::prometheus::{Engine, Session};
-
-/// A reply is held as text, parsed, and written again.
-const COPIES: usize = 4;
 
 struct Stored {
     matrix: Matrix,
@@ -59,10 +56,7 @@ impl Weigh for Unkept {
 /// The store's answer for some steps.
 struct Fetched {
     grid: Grid,
-    status: StatusCode,
-    headers: HeaderMap,
-    body: Bytes,
-    _room: Reservation,
+    reply: StoreReply,
 }
 
 impl Proxy {
@@ -105,7 +99,7 @@ impl Proxy {
         let whole = after
             .as_ref()
             .filter(|_| reuse.reused.len == 0)
-            .map(|whole| (whole.status, whole.headers.clone(), whole.body.clone()));
+            .map(|Fetched { reply: whole, .. }| (whole.status, whole.headers.clone(), whole.body.clone()));
         let (proxy, gzip) = (self.clone(), ask.gzip);
         let assemble = move || {
             proxy.assemble([before, after], (key, stored), (reuse, settled), asked)?.finish(&Remarks::default(), gzip)
@@ -138,30 +132,12 @@ impl Proxy {
             // VictoriaMetrics evaluates a range of one step as an instant query, which looks back otherwise.
             grid = Grid::through(grid.start - grid.step, grid.start, grid.step);
         }
-        let millis = |name, millis: Option<i64>| millis.map(|millis| (name, format!("{millis}ms")));
-        let timeout = ask.params.timeout.map(|timeout| timeout.as_millis() as i64);
-        let durations = [
-            millis("step", Some(grid.step)),
-            millis("lookback_delta", ask.params.lookback),
-            millis("timeout", timeout),
-        ];
-        let mut form =
-            vec![("query", ask.query.text.clone()), ("start", seconds(grid.start)), ("end", seconds(grid.last()))];
-        form.extend(durations.into_iter().flatten());
-        let form = form.iter().map(|(name, value)| (*name, &**value));
-        let mut reply = session.post_form("/api/v1/query_range", form).send().await.map_err(|_| Reason::StoreError)?;
-        let (mut body, mut room) = (BytesMut::new(), self.shared.store.reserve(0)?);
-        while let Some(bytes) = reply.chunk().await.map_err(|_| Reason::StoreError)? {
-            room.grow_to(COPIES * (body.len() + bytes.len())).inspect_err(|&why| ask.standing.lock().failed(why))?;
-            body.extend_from_slice(&bytes);
+        let params = Params { when: When::Range(grid, grid.last()), ..ask.params.clone() };
+        let reply = self.ask_store(session, &params).await;
+        if matches!(reply, Err(Reason::OverBudget)) {
+            ask.standing.lock().failed(Reason::OverBudget);
         }
-        Ok(Some(Fetched {
-            grid,
-            status: reply.status(),
-            headers: reply.headers().clone(),
-            body: body.freeze(),
-            _room: room,
-        }))
+        Ok(Some(Fetched { grid, reply: reply? }))
     }
 
     fn assemble(
@@ -171,8 +147,8 @@ impl Proxy {
         (reuse, settled): (Reuse, Grid),
         asked: Instant,
     ) -> Result<super::encode::Body> {
-        let parse = |fetched: &Fetched| match fetched.status {
-            StatusCode::OK => Matrix::parse(&fetched.body, fetched.grid),
+        let parse = |fetched: &Fetched| match fetched.reply.status {
+            StatusCode::OK => Matrix::parse(&fetched.reply.body, fetched.grid),
             _ => Err(Reason::StoreError),
         };
         let [before, after] = fetched.each_ref().map(|fetched| fetched.as_ref().map(parse).transpose());

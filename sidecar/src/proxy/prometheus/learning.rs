@@ -8,6 +8,7 @@ use super::from_panes::Patience;
 use super::params::Params;
 use super::routing::{Ask, leaves_steps};
 use crate::model::Reason;
+use crate::proxy::audit::Occasion;
 use crate::proxy::plans::COSTLY;
 
 /// Takes effect when dropped, so that a query whose client gives up on it gets a plan too.
@@ -28,23 +29,25 @@ impl Drop for Lesson<'_> {
         let Some(ask) = self.ask.take().filter(teaches) else { return };
         let mut standing = ask.standing.lock();
         standing.forwarded(took);
+        if self.reason == Reason::Shadow && standing.is_installed && proxy.scopes.is_lasting(&ask.caller) {
+            drop(standing);
+            return proxy.consider_audit(&ask, Occasion::Shadowed);
+        }
         let needs_warming = matches!(self.reason, Reason::Cold | Reason::Cheap)
             || leaves_steps(self.reason) && proxy.scopes.get(&ask.caller).is_none();
         if !(needs_warming && standing.is_installed && proxy.scopes.is_lasting(&ask.caller) && standing.start_warming())
         {
             return;
         }
-        let params = Params { timeout: None, ..ask.params.clone() };
-        let ask = Arc::new(Ask { params, arrived: Instant::now(), gzip: false, ..(*ask).clone() });
+        drop(standing);
         proxy.prometheus.runtime.clone().spawn(async move {
-            let warmed = async {
+            let build = async {
+                let params = Params { timeout: None, ..ask.params.clone() };
+                let ask = Arc::new(Ask { params, arrived: Instant::now(), gzip: false, ..(*ask).clone() });
                 proxy.scope(&ask.caller, true).await?;
                 proxy.try_panes(&ask, Patience::Builds).await
             };
-            if let Err(reason) = warmed.await {
-                tracing::debug!(reason = reason.name(), "panes were not built for a costly query");
-            }
-            ask.standing.lock().stop_warming();
+            proxy.pace.warm(&ask.standing, build).await
         });
     }
 }

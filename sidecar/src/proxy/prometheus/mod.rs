@@ -1,5 +1,6 @@
 //! The Prometheus proxy: answers a query from panes or stored steps where it can, and forwards all else.
 
+mod audit;
 mod encode;
 mod explain;
 mod from_panes;
@@ -11,6 +12,7 @@ mod planning;
 mod reuse;
 mod routing;
 mod scopes;
+mod store_query;
 mod upkeep;
 
 use std::net::IpAddr;
@@ -31,6 +33,7 @@ use self::routing::Ask;
 use self::scopes::Scopes;
 use self::upkeep::Declared;
 use super::headers::{Mode, Route, wishes};
+use super::pace::Pace;
 use super::{Response, Shared, forward, off_thread};
 use crate::config;
 use crate::model::{Digest, Reason, Result};
@@ -44,9 +47,11 @@ const PARSED: (u64, usize) = (64, 40);
 const BYTES_PER_PATTERN: usize = 100_000;
 /// Shorter queries without a regular expression parse in less time than it takes to change threads.
 const PARSED_IN_PLACE: usize = 512;
+const BUILDS_AT_ONCE: usize = 2;
 
 pub struct Proxy {
     shared: Arc<Shared>,
+    pace: Arc<Pace>,
     prometheus: Arc<Prometheus>,
     scopes: Scopes,
     declared: Vec<Declared>,
@@ -81,7 +86,8 @@ impl Proxy {
         let parsed = Cache::builder().max_capacity(shared.store.capacity() as u64 / PARSED.0).weigher(weigh);
         let parsed = parsed.eviction_policy(EvictionPolicy::lru()).build_with_hasher(Default::default());
         let declared = Declared::all(queries, &shared.plugins)?;
-        Ok(Arc::new(Self { scopes: Scopes::new(prometheus.clone()), shared, prometheus, declared, parsed }))
+        let (scopes, pace) = (Scopes::new(prometheus.clone()), Pace::new(BUILDS_AT_ONCE));
+        Ok(Arc::new(Self { scopes, pace, shared, prometheus, declared, parsed }))
     }
 
     pub async fn handle(self: Arc<Self>, request: Request<Incoming>, peer: IpAddr) -> Response {
@@ -97,16 +103,16 @@ impl Proxy {
             (&Method::GET | &Method::POST, "/api/v1/query_range") => true,
             _ => return self.forward(head, forward::streamed(body), identity, Reason::NotAQuery).await,
         };
-        let (mode, granted) = match wishes(&head.headers) {
-            Ok((Mode::Bypass, _)) => {
-                return self.forward(head, forward::streamed(body), identity, Reason::Bypass).await;
+        let (mode, granted) = match wishes(&head.headers, &self.shared.control()) {
+            Ok((Mode::Bypass(reason), _)) => {
+                return self.forward(head, forward::streamed(body), identity, reason).await;
             }
             Ok(wishes) => wishes,
             Err(cause) => return (Route::Refused, encode::error(StatusCode::BAD_REQUEST, "bad_data", &cause)),
         };
-        let form = match forward::read_up_to(body, LONGEST_FORM).await {
+        let form = match forward::read_up_to(body, LONGEST_FORM, &self.shared.store).await {
             Ok(form) => form,
-            Err(long) => return self.forward(head, Some(long), identity, Reason::TooLarge).await,
+            Err((body, reason)) => return self.forward(head, Some(body), identity, reason).await,
         };
         let gzip = encode::wants_gzip(&head.headers);
         let ask = match Params::read(&head, &form, is_range) {
@@ -117,7 +123,7 @@ impl Proxy {
             Err(reason) => Err(reason),
         };
         let reason = match &ask {
-            Ok(ask) => match self.answer(ask).await {
+            Ok(ask) => match self.answer_client(ask).await {
                 Ok(answered) => return answered,
                 Err(reason) => reason,
             },
@@ -125,6 +131,7 @@ impl Proxy {
         };
         let mut lesson = Lesson { proxy: self, ask: ask.ok(), reason, sent: Instant::now(), is_complete: false };
         let (route, response) = self.forward(head, (!form.is_empty()).then(|| form.into()), identity, reason).await;
+        self.pace.note_reply(response.status());
         match response.status() {
             StatusCode::OK => lesson.is_complete = true,
             StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => {}

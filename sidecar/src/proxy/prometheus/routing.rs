@@ -10,10 +10,12 @@ use tokio_util::sync::CancellationToken;
 use super::from_panes::Patience;
 use super::params::{Params, When};
 use super::{Proxy, encode, off_thread};
+use crate::config::Operation;
 use crate::model::{Digest, Grid, Reason, Result};
 use crate::plan::Semantics;
 use crate::promql::{Dialect, Query};
 use crate::proxy::Response;
+use crate::proxy::audit::Occasion;
 use crate::proxy::headers::{Granted, Mode, Route};
 use crate::proxy::plans::Standing;
 use crate::source::prometheus::{Caller, Engine, Scope, Session};
@@ -82,12 +84,33 @@ pub fn leaves_steps(reason: Reason) -> bool {
 
 impl Proxy {
     /// A reply, or the reason to forward.
+    pub(super) async fn answer_client(self: &Arc<Self>, ask: &Arc<Ask>) -> Result<(Route, Response)> {
+        if self.shared.control().mode == Operation::Shadow {
+            return self.admit(ask).and(Err(Reason::Shadow));
+        }
+        let (route, response) = self.answer(ask).await?;
+        if matches!(route, Route::Panes(None) | Route::Steps) {
+            self.consider_audit(ask, Occasion::Answered);
+        }
+        Ok((route, response))
+    }
+
+    /// Fails for a query that is not even to be tried. Returns whether it waits for its panes.
+    fn admit(&self, ask: &Ask) -> Result<bool> {
+        let control = self.shared.control();
+        if ask.query.metrics.iter().any(|metric| control.excludes_metric(metric.as_deref())) {
+            return Err(Reason::Excluded);
+        }
+        let (waits, mut standing) = (ask.mode == Mode::Wait || ask.is_local(), ask.standing.lock());
+        standing.is_forced |= waits || self.declared.iter().any(|declared| declared.shape == ask.query.shape);
+        standing.ban().map_or(Ok(waits), Err)
+    }
+
     pub(super) async fn answer(self: &Arc<Self>, ask: &Arc<Ask>) -> Result<(Route, Response)> {
-        let waits = ask.mode == Mode::Wait || ask.is_local();
-        let is_declared = self.declared.iter().any(|declared| declared.shape == ask.query.shape);
+        let waits = self.admit(ask)?;
+        let _turn = if waits { Some(self.pace.awaited().await?) } else { None };
         let (held_back, is_forced) = {
-            let mut standing = ask.standing.lock();
-            standing.is_forced |= waits || is_declared;
+            let standing = ask.standing.lock();
             (standing.held_back().filter(|_| !waits), standing.is_forced)
         };
         let patience = match (waits, is_forced) {

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::follower::Paces;
 use super::{Ask, Patience};
+use crate::config::Control;
 use crate::executor::{self, Context, Rows, TableScan, Tables};
 use crate::model::{Digest, Nanos, Reason, Result, Slice};
 use crate::plan::{Op, Plan, Relation, Rollup};
@@ -44,11 +45,12 @@ pub struct Answer {
     pub guarantee: Option<Guarantee>,
 }
 
-struct Lookup<'a>(&'a dyn Store, &'a Terms);
+struct Lookup<'a>(&'a dyn Store, &'a Terms, &'a Control);
 
 impl Catalog for Lookup<'_> {
     fn table(&self, name: &[String]) -> Result<Arc<TableInfo>> {
-        self.0.table(name, self.1)
+        let info = self.0.table(name, self.1)?;
+        if self.2.excludes_table(&info.table) { Err(Reason::Excluded) } else { Ok(info) }
     }
 
     fn instant(&self, table: &TableInfo, column: &str, bound: &Expr) -> Result<Option<Nanos>> {
@@ -86,7 +88,7 @@ impl Scope {
     /// Blocks.
     pub fn lower(&self, ask: &Ask, terms: &Terms) -> Result<Lowered> {
         let store = &*self.feeds.store;
-        lower(&ask.statement, store.dialect(), &Lookup(store, terms))
+        lower(&ask.statement, store.dialect(), &Lookup(store, terms, &self.shared.control()))
     }
 
     pub fn choose(&self, ask: &Ask, lowered: &Lowered) -> Choice {
@@ -139,6 +141,7 @@ impl Scope {
                     ask.standing.lock().unable = place + 1
                 }
                 Err(_) => break,
+                Ok(_) if ask.is_audit => break,
                 Ok(_) => {
                     self.follow(ask.key, &candidate.plan, &lowered.windows, ask.spared());
                     break;

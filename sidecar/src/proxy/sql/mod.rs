@@ -5,6 +5,7 @@
 //! 3. After forwarding, [`Ask::should_warm`] says whether to do the same in the background, with [`Patience::Builds`].
 
 mod answer;
+mod audit;
 mod follower;
 
 use std::sync::Arc;
@@ -14,11 +15,12 @@ use anyhow::Context;
 use parking_lot::Mutex;
 
 pub use answer::{Answer, Scope};
+pub use audit::Audited;
 
 use super::Shared;
 use super::headers::{Granted, Mode};
 use super::plans::Standing;
-use crate::config::DeclaredQuery;
+use crate::config::{DeclaredQuery, Operation};
 use crate::model::{Digest, Reason, Result};
 use crate::sql::{Dialect, Statement};
 
@@ -58,6 +60,9 @@ pub struct Ask {
     pub deadline: Option<Instant>,
     pub standing: Arc<Mutex<Standing>>,
     mode: Mode,
+    is_shadowed: bool,
+    /// An audit spares the store nothing, so it is not followed.
+    is_audit: bool,
     pinned: Option<String>,
     /// Names the scope, the query's shape and its rough size.
     key: Digest,
@@ -77,16 +82,24 @@ impl Ask {
         let declared = declared.iter().find(|declared| declared.statement.shape == statement.shape);
         let (standing, pinned) = (shared.plans.standing(key, idle), declared.and_then(|found| found.family.clone()));
         standing.lock().is_forced |= mode == Mode::Wait || declared.is_some();
-        Self { statement, granted, arrived: Instant::now(), deadline: None, standing, mode, pinned, key }
+        let (arrived, is_shadowed) = (Instant::now(), shared.control().mode == Operation::Shadow);
+        Self { statement, granted, arrived, deadline: None, standing, mode, is_shadowed, is_audit: false, pinned, key }
     }
 
     /// How to try panes, or why not to.
     pub fn patience(&self) -> Result<Patience> {
+        self.standing.lock().ban().map_or(Ok(()), Err)?;
         match self.mode {
+            Mode::Bypass(reason) => Err(reason),
+            _ if self.is_shadowed => Err(Reason::Shadow),
             Mode::Wait => Ok(Patience::Builds),
-            Mode::Bypass => Err(Reason::Bypass),
             Mode::Usual => self.standing.lock().held_back().map_or(Ok(Patience::BeatsTheStore), Err),
         }
+    }
+
+    /// Whether shadow mode compares this query, once `should_warm` has had the store's time.
+    pub fn is_worth_shadowing(&self, reason: Reason) -> bool {
+        reason == Reason::Shadow && self.standing.lock().is_installed
     }
 
     /// Notes how a try went.

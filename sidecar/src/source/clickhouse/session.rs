@@ -154,6 +154,10 @@ impl Store for Session {
         seen.changes(rollup, reach).ok_or(Reason::Cold)
     }
 
+    fn evaluate(&self, query: &str, terms: &Terms) -> Result<Table> {
+        self.line.rows(query, &terms.allowance).map(|rows| rows.table)
+    }
+
     fn fetch(&self, rollup: &Rollup, fetch: &Fetch, terms: &Terms) -> Result<Table> {
         let mut rows = self.line.rows(&queries::rollup(rollup, Some(fetch))?, &terms.allowance)?;
         // The rows may come from a part that no listing has shown, whose loss would then go unnoticed.

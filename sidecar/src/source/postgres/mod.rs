@@ -17,7 +17,6 @@ mod sight;
 mod slot;
 mod store;
 mod texts;
-pub mod tls;
 pub mod upstream;
 pub mod values;
 mod watch;

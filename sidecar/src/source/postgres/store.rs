@@ -253,6 +253,13 @@ impl Store for View {
         Ok(table)
     }
 
+    fn evaluate(&self, query: &str, terms: &Terms) -> Result<Table> {
+        let rows = self.ask(terms, |batch| _ = batch.statement(query, &[], Format::Binary))?;
+        let fields = Field::all(&rows.description).ok_or(Reason::StoreError)?;
+        let types = Vec::from_iter(fields.iter().map(|it| Type::with_oid(it.oid).unwrap_or(Type::enumeration(it.oid))));
+        rollups::table(&rows, &types, &Vec::from_iter(types.iter().map(|of| of.kind(false))))
+    }
+
     fn collate(&self, texts: &[&Value], terms: &Terms) -> Result<Vec<usize>> {
         self.ranks(texts, terms)
     }

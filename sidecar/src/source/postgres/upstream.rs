@@ -14,8 +14,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use url::Url;
 
-use super::tls::{self, Credentials};
 use super::wire::{Link, malformed};
+use crate::tls::{self, Credentials};
 
 pub const CANCEL_REQUEST: u32 = 80_877_102;
 pub const SSL_REQUEST: u32 = 80_877_103;

@@ -64,6 +64,9 @@ pub trait Store: Send + Sync + 'static {
     /// Runs the rollup. The result is described at [`Fetch`].
     fn fetch(&self, rollup: &Rollup, fetch: &Fetch, terms: &Terms) -> Result<Table>;
 
+    /// The store's own result for a whole query.
+    fn evaluate(&self, query: &str, terms: &Terms) -> Result<Table>;
+
     /// See [`TableScan::collate`](crate::executor::TableScan::collate).
     fn collate(&self, _texts: &[&Value], _terms: &Terms) -> Result<Vec<usize>> {
         Err(Reason::Unsupported)

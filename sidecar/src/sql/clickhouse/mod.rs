@@ -62,6 +62,10 @@ impl ClickHouse {
 }
 
 impl Dialect for ClickHouse {
+    fn moment(&self, seconds: i64) -> String {
+        format!("toDateTime({seconds})")
+    }
+
     fn grammar(&self) -> &dyn sqlparser::dialect::Dialect {
         &sqlparser::dialect::ClickHouseDialect {}
     }

@@ -37,6 +37,10 @@ fn is_among(list: &str, name: &str) -> bool {
 }
 
 impl Dialect for Postgres {
+    fn moment(&self, seconds: i64) -> String {
+        format!("to_timestamp({seconds})")
+    }
+
     fn grammar(&self) -> &dyn sqlparser::dialect::Dialect {
         &PostgreSqlDialect {}
     }

@@ -32,14 +32,14 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(crypto::aws_lc_rs::default_provider())
 }
 
-pub fn server(own: Credentials) -> anyhow::Result<ServerConfig> {
+pub fn server(own: Credentials, protocol: &[u8]) -> anyhow::Result<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let mut config = builder.with_no_client_auth().with_single_cert(own.chain, own.key)?;
-    config.alpn_protocols = vec![b"postgresql".to_vec()];
+    config.alpn_protocols = vec![protocol.into()];
     Ok(config)
 }
 
-pub(super) fn client(verifier: Arc<dyn ServerCertVerifier>, own: Option<Credentials>) -> anyhow::Result<ClientConfig> {
+pub fn client(verifier: Arc<dyn ServerCertVerifier>, own: Option<Credentials>) -> anyhow::Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
     Ok(match own {
@@ -48,7 +48,7 @@ pub(super) fn client(verifier: Arc<dyn ServerCertVerifier>, own: Option<Credenti
     })
 }
 
-pub(super) fn verifier(must_verify: bool, authorities: Option<&[u8]>) -> anyhow::Result<Arc<dyn ServerCertVerifier>> {
+pub fn verifier(must_verify: bool, authorities: Option<&[u8]>) -> anyhow::Result<Arc<dyn ServerCertVerifier>> {
     Ok(match authorities {
         Some(pem) => {
             let mut roots = RootCertStore::empty();

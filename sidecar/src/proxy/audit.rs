@@ -1,0 +1,239 @@
+//! The self-audit: asks the store a sample of the answered queries again, and retires a plan that disagrees with it.
+//!
+//! Two answers may differ just because the data moved between them. So a difference counts only if it is still there
+//! once Transom must have caught up, and the store's own answer has stayed the same meanwhile.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::Shared;
+use super::pace::Pace;
+use super::plans::Standing;
+use crate::agreement::Agreement;
+use crate::model::{Reason, Result};
+
+/// Audits under way, most of them waiting for the data to settle.
+const MOST_PENDING: usize = 64;
+const FINDINGS_KEPT: usize = 100;
+/// A larger result is not compared.
+pub const LARGEST_RESULT: usize = 16 << 20;
+
+/// One query, with every time in it fixed.
+pub trait Subject: Send + Sync + 'static {
+    type Answer: Send + Sync;
+
+    fn text(&self) -> &str;
+
+    /// How far Transom's answers may lag behind the store.
+    fn lag(&self) -> Duration;
+
+    /// Transom's answer, whatever it takes to build. Nothing if it is an estimate. Called before the store's.
+    fn own(&self) -> impl Future<Output = Result<Option<Self::Answer>>> + Send;
+
+    fn stores(&self) -> impl Future<Output = Result<Self::Answer>> + Send;
+
+    /// Blocks.
+    fn compare(&self, stores: &Self::Answer, other: &Self::Answer) -> Agreement;
+
+    /// Drops every pane that the query reads.
+    fn drop_panes(&self);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr, strum::EnumIter)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    Agreed,
+    Disagreed,
+    /// The data kept changing, a tie may explain the difference, or one side gave no answer.
+    Undecided,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Finding {
+    pub unix_seconds: i64,
+    pub query: String,
+    pub verdict: Verdict,
+    /// What differed, or why one side gave no answer.
+    pub cause: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// Transom has answered the query exactly.
+    Answered,
+    /// The store has answered it, in shadow mode.
+    Shadowed,
+}
+
+struct Schedule {
+    /// Each answer takes its share off this.
+    left: f64,
+    not_before: Instant,
+    pending: usize,
+}
+
+pub struct Auditor {
+    schedule: Mutex<Schedule>,
+    findings: Mutex<VecDeque<Finding>>,
+}
+
+/// About 1. A fixed gap would always meet the same panel of a dashboard.
+fn gap() -> f64 {
+    0.5 + f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX)
+}
+
+impl Default for Auditor {
+    fn default() -> Self {
+        let schedule = Mutex::new(Schedule { left: gap(), not_before: Instant::now(), pending: 0 });
+        Self { schedule, findings: Mutex::default() }
+    }
+}
+
+impl Auditor {
+    /// The newest first.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.findings.lock().iter().cloned().collect()
+    }
+
+    fn admits(&self, occasion: Occasion, share: f64, standing: &Mutex<Standing>) -> bool {
+        let mut schedule = self.schedule.lock();
+        schedule.left -= share;
+        let is_due = match occasion {
+            Occasion::Answered => {
+                share > 0.0 && schedule.left <= 0.0 && schedule.pending == 0 && schedule.not_before <= Instant::now()
+            }
+            Occasion::Shadowed => schedule.pending < MOST_PENDING,
+        };
+        let starts = is_due && standing.lock().start_audit();
+        if starts {
+            (schedule.left, schedule.pending) = (gap(), schedule.pending + 1);
+        }
+        starts
+    }
+
+    fn finish(&self, occasion: Occasion, share: f64, took: Duration) {
+        let mut schedule = self.schedule.lock();
+        schedule.pending -= 1;
+        if occasion == Occasion::Answered {
+            let rest = Duration::try_from_secs_f64(took.as_secs_f64() * (1.0 / share - 1.0)).ok();
+            schedule.not_before = rest.and_then(|rest| Instant::now().checked_add(rest)).unwrap_or(schedule.not_before);
+        }
+    }
+}
+
+/// Starts an audit in the background, if one is due. Must be called inside the runtime.
+pub fn consider<S: Subject>(
+    shared: &Arc<Shared>,
+    (pace, standing): (&Arc<Pace>, &Arc<Mutex<Standing>>),
+    occasion: Occasion,
+    subject: impl FnOnce() -> S,
+) {
+    let share = shared.control().audit;
+    if !shared.auditor.admits(occasion, share, standing) {
+        return;
+    }
+    let audit = Audit { subject: subject().into(), pace: pace.clone(), took: Mutex::default() };
+    let (shared, standing) = (shared.clone(), standing.clone());
+    tokio::spawn(async move {
+        let outcome = audit.run().await;
+        audit.conclude(outcome, &shared, &standing).await;
+        standing.lock().stop_audit();
+        shared.auditor.finish(occasion, share, *audit.took.lock());
+    });
+}
+
+struct Audit<S> {
+    subject: Arc<S>,
+    pace: Arc<Pace>,
+    took: Mutex<Duration>,
+}
+
+impl<S: Subject> Audit<S> {
+    async fn run(&self) -> Result<Option<Agreement>> {
+        let (before, agreement) = match self.round().await? {
+            Some((stores, agreement)) => (stores, agreement),
+            None => return Ok(None),
+        };
+        if agreement == Agreement::Same {
+            return Ok(Some(agreement));
+        }
+        tokio::time::sleep(self.subject.lag()).await;
+        let Some((after, agreement)) = self.round().await? else { return Ok(None) };
+        let is_decided = agreement == Agreement::Same || self.compare(before, after).await? == Agreement::Same;
+        if is_decided { Ok(Some(agreement)) } else { Err(Reason::Cold) }
+    }
+
+    /// The store's answer, and how Transom's compares with it.
+    async fn round(&self) -> Result<Option<(Arc<S::Answer>, Agreement)>> {
+        let round = async {
+            let Some(own) = self.subject.own().await? else { return Ok(None) };
+            let (asked, stores) = (Instant::now(), self.subject.stores().await);
+            *self.took.lock() += asked.elapsed();
+            let stores = Arc::new(stores?);
+            Ok(Some((stores.clone(), self.compare(stores, own.into()).await?)))
+        };
+        self.pace.in_background(round).await
+    }
+
+    async fn compare(&self, stores: Arc<S::Answer>, other: Arc<S::Answer>) -> Result<Agreement> {
+        let subject = self.subject.clone();
+        super::off_thread(move || Ok(subject.compare(&stores, &other))).await
+    }
+
+    async fn conclude(&self, outcome: Result<Option<Agreement>>, shared: &Shared, standing: &Mutex<Standing>) {
+        let (verdict, cause, drops_panes) = match outcome {
+            Ok(None) => return,
+            Ok(Some(Agreement::Same)) => (Verdict::Agreed, "", false),
+            Ok(Some(Agreement::Different(difference))) => (Verdict::Disagreed, difference.what, true),
+            // Building the panes once more rules them out as the cause.
+            Ok(Some(Agreement::Unsure(_))) => (Verdict::Undecided, "tie", standing.lock().doubt()),
+            Err(Reason::Cold) => (Verdict::Undecided, "changing", false),
+            Err(reason) => (Verdict::Undecided, reason.name(), false),
+        };
+        let query = self.subject.text();
+        if verdict == Verdict::Disagreed {
+            tracing::error!(query, differs = cause, "an answer disagreed with the store's, so its plan is retired");
+            standing.lock().disagreed();
+            // Stored copies would bring the same panes back.
+            if let Err(error) = shared.archive.purge().await {
+                tracing::warn!("the stored panes could not be removed: {error}");
+            }
+        }
+        if drops_panes {
+            self.subject.drop_panes();
+        }
+        shared.metrics.count_audit(verdict.into());
+        let mut findings = shared.auditor.findings.lock();
+        findings.truncate(FINDINGS_KEPT - 1);
+        let unix_seconds = jiff::Timestamp::now().as_second();
+        findings.push_front(Finding { unix_seconds, query: query.into(), verdict, cause });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn audits_keep_to_their_share_of_answers_and_of_time() {
+        let (auditor, standing) = (Auditor::default(), Mutex::new(Standing::default()));
+        let audits = |answers: usize, took: Duration| {
+            let audit = |_: &usize| {
+                let starts = auditor.admits(Occasion::Answered, 0.01, &standing);
+                if starts {
+                    standing.lock().stop_audit();
+                    auditor.finish(Occasion::Answered, 0.01, took);
+                }
+                starts
+            };
+            (0..answers).filter(audit).count()
+        };
+        assert!((66..=200).contains(&audits(10_000, Duration::ZERO)));
+        assert_eq!(audits(10_000, Duration::from_secs(10)), 1);
+    }
+}

@@ -1,0 +1,50 @@
+//! One generation: the proxies of one set of plans, grants and plugins. It shares no panes with any other.
+
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use super::{Shared, clickhouse, postgres, prometheus};
+use crate::config::Config;
+
+/// Dropping it stops its upkeep. Requests in flight keep what they need of it.
+pub struct Generation {
+    pub shared: Arc<Shared>,
+    pub prometheus: Option<Arc<prometheus::Proxy>>,
+    pub clickhouse: Option<Arc<clickhouse::Proxy>>,
+    pub postgres: Option<Arc<postgres::Proxy>>,
+    upkeep: parking_lot::Mutex<JoinSet<()>>,
+}
+
+impl Generation {
+    /// Must be called inside the runtime. Nothing reaches a store before `start`.
+    pub fn new(shared: Arc<Shared>, config: &Config) -> anyhow::Result<Self> {
+        let queries = &config.query;
+        let prometheus = config.prometheus.as_ref().map(|it| prometheus::Proxy::new(shared.clone(), it, queries));
+        let clickhouse = config.clickhouse.as_ref().map(|it| clickhouse::Proxy::new(shared.clone(), it, queries));
+        let postgres = config.postgres.as_ref().map(|it| postgres::Proxy::new(shared.clone(), it, queries));
+        let (prometheus, clickhouse, postgres) =
+            (prometheus.transpose()?, clickhouse.transpose()?, postgres.transpose()?);
+        Ok(Self { shared, prometheus, clickhouse, postgres, upkeep: Default::default() })
+    }
+
+    pub fn start(&self) {
+        let mut upkeep = self.upkeep.lock();
+        self.prometheus.iter().for_each(|proxy| drop(upkeep.spawn(proxy.clone().keep_up())));
+        self.clickhouse.iter().for_each(|proxy| drop(upkeep.spawn(proxy.clone().keep_up())));
+        self.postgres.iter().for_each(|proxy| drop(upkeep.spawn(proxy.clone().keep_up())));
+    }
+
+    pub fn stop(&self) {
+        self.upkeep.lock().abort_all();
+    }
+
+    /// Ends this generation, once `next` takes all new requests.
+    pub fn hand_over(&self, next: &Self) {
+        self.stop();
+        self.shared.archive.stop_writing();
+        self.postgres.iter().zip(&next.postgres).for_each(|(old, new)| old.hand_over(new));
+        // No later generation can name these panes, nor those that a load in flight still adds.
+        self.shared.store.purge(|_| true);
+    }
+}

@@ -1,0 +1,8 @@
+//! What an operator relies on, in front of each store: controls, audits, reloads, the admin listener and limits.
+
+mod admin;
+mod audit;
+mod controls;
+mod overload;
+mod reload;
+mod setup;

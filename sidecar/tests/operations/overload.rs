@@ -1,0 +1,126 @@
+//! Limits hold under the least `memory`, and a struggling store is left alone.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use http::Request;
+use transom_harness::{Config, Route, eventually, millis, secs};
+
+use crate::setup::{PRODUCTS, Product, Site, config, promql, until};
+
+const MEMORY_MIB: usize = 256;
+
+fn capped() -> Config {
+    config().top(&format!("memory = '{MEMORY_MIB}MiB'"))
+}
+
+fn connect(site: &Site) -> Result<TcpStream> {
+    let stream = TcpStream::connect(site.transom.client.url().trim_start_matches("http://"))?;
+    stream.set_read_timeout(Some(secs(20)))?;
+    Ok(stream)
+}
+
+fn reply_to(site: &Site, request: &[u8]) -> Result<String> {
+    let (mut stream, mut reply) = (connect(site)?, [0; 4096]);
+    stream.write_all(request)?;
+    let length = stream.read(&mut reply)?;
+    Ok(String::from_utf8_lossy(&reply[..length]).into())
+}
+
+#[test]
+fn connections_beyond_the_limit_are_turned_away_and_those_within_it_fit_in_memory() -> Result<()> {
+    for product in PRODUCTS {
+        let mut site = Site::start(product, capped())?;
+        site.check("usage", "panes")?;
+        let path = if product == Product::Prometheus { "/api/v1/query" } else { "/" };
+        // A request with a head and a body just within their limits, which never ends.
+        let (padding, body) = ("x".repeat(120_000), " ".repeat(if path == "/" { 60_000 } else { 250_000 }));
+        let unfinished =
+            format!("POST {path} HTTP/1.1\r\nx-request-id: {padding}\r\ncontent-length: 999999\r\n\r\n{body}");
+        let hold = |_| {
+            let mut stream = connect(&site)?;
+            // One beyond the limit may be closed already.
+            let _ = stream.write_all(if product == Product::Postgres { b"\0" } else { unfinished.as_bytes() });
+            Ok(stream)
+        };
+        let held = (0..MEMORY_MIB).map(hold).collect::<Result<Vec<_>>>()?;
+        let refusal = reply_to(&site, b"GET / HTTP/1.1\r\n\r\n")?;
+        assert!(refusal.contains("all that its `memory` allows"), "{product:?}: {refusal}");
+        site.check("usage", "panes")?;
+        assert!(site.transom.process.peak_memory()? < (MEMORY_MIB as u64) << 20);
+        drop(held);
+        eventually(secs(20), || {
+            ensure!(
+                !reply_to(&site, b"GET /ping HTTP/1.1\r\n\r\n").is_ok_and(|it| it.contains("allows")),
+                "still full"
+            );
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_head_beyond_the_limit_is_refused() -> Result<()> {
+    let mut site = Site::start(Product::Prometheus, capped())?;
+    let head = format!("GET / HTTP/1.1\r\nx-request-id: {}", "x".repeat(128 << 10));
+    assert!(reply_to(&site, &head.as_bytes()[..128 << 10])?.starts_with("HTTP/1.1 431"));
+    site.check("usage", "panes")
+}
+
+/// Transom in front of a store whose queries are costly, and which shows each remote read to `read`.
+fn slow_site(read: impl Fn() -> Result<()> + Send + Sync + 'static) -> Result<Site> {
+    let tamper = move |request: &mut Request<Bytes>| {
+        if request.uri().path() == "/api/v1/read" {
+            read()?;
+        } else if request.body().starts_with(b"query=topk") && request.uri().path() == "/api/v1/query" {
+            std::thread::sleep(millis(40));
+        }
+        Ok(())
+    };
+    Site::behind(Product::Prometheus, config(), Some(Box::new(tamper)))
+}
+
+/// Each has a scope of its own, so that none waits for another's load.
+fn ask_as_tenants(site: &Site, tenants: usize) -> Result<usize> {
+    let routes = (0..tenants).map(|tenant| Ok(site.transom.client.ask(&promql("usage").tenant(tenant))?.ok()?.route()));
+    Ok(routes.collect::<Result<Vec<_>>>()?.into_iter().filter(|&route| route == Some(Route::Panes)).count())
+}
+
+#[test]
+fn only_two_queries_have_their_panes_built_at_once() -> Result<()> {
+    let (reading, is_held) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(true)));
+    let (count, held) = (reading.clone(), is_held.clone());
+    let site = slow_site(move || {
+        count.fetch_add(1, Relaxed);
+        until("the test lets go", || Ok(!held.load(Relaxed)))
+    })?;
+    for _ in 0..3 {
+        assert_eq!(ask_as_tenants(&site, 8)?, 0);
+    }
+    until("two reads are held", || Ok(reading.load(Relaxed) == 2))?;
+    is_held.store(false, Relaxed);
+    until("all are warm", || Ok(ask_as_tenants(&site, 8)? == 8))
+}
+
+#[test]
+fn building_backs_off_from_a_store_that_fails_and_resumes_after() -> Result<()> {
+    let (reads, is_failing) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(true)));
+    let (count, failing) = (reads.clone(), is_failing.clone());
+    let site = slow_site(move || {
+        count.fetch_add(1, Relaxed);
+        if failing.load(Relaxed) { bail!("overloaded") } else { Ok(()) }
+    })?;
+    let began = std::time::Instant::now();
+    for _ in 0..2 {
+        assert_eq!(ask_as_tenants(&site, 16)?, 0);
+    }
+    // Two at a time, and then a pause of a second at the least.
+    assert!((1..=2 + 2 * began.elapsed().as_secs() as usize).contains(&reads.load(Relaxed)), "{reads:?} reads");
+    is_failing.store(false, Relaxed);
+    until("most are warm", || Ok(ask_as_tenants(&site, 16)? > 8))
+}
