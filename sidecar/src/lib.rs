@@ -17,6 +17,8 @@ mod source;
 pub mod sql;
 mod text;
 mod tls;
+mod trial;
+mod workload;
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod rows;
 mod series;
+mod text_order;
 
 pub use rows::{Cut, Order, of_rows, of_tables};
 pub use series::of_series;

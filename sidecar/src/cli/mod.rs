@@ -1,50 +1,52 @@
 //! The command line.
 
+mod check;
+mod clients;
+mod compare;
+mod explain;
+mod inputs;
 mod logs;
+mod output;
 mod plugin;
+mod rehearsal;
 mod serve;
+mod settings;
+mod warm;
 
-use std::io::Write;
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Args, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Runtime;
 
-use crate::config::Config;
-use crate::plugins::Registry;
-use crate::proxy::{self, Shared};
+use self::settings::{Settings, load_plugins};
+use crate::proxy::Shared;
 
-/// A query accelerator: put it in front of a store by changing one URL
+const EXAMPLES: &str = "Examples:
+  transom check --prometheus http://localhost:9090
+  transom compare --prometheus http://localhost:9090 dashboard.json
+  transom serve --prometheus http://localhost:9090     then point Grafana at http://localhost:9190
+  transom serve --config config.toml
+
+Any setting can also be a variable, such as TRANSOM_MEMORY=4GiB.
+The exit status is 1 for an error, 2 for wrong usage, and 3 if a command ran and found a fault.";
+
+/// A query accelerator: put it in front of Prometheus, ClickHouse or PostgreSQL by changing one URL
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "transom", version, after_help = EXAMPLES)]
 struct Cli {
-    #[command(flatten)]
-    settings: Settings,
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(Args)]
-struct Settings {
-    /// A TOML file of settings
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The Prometheus to stand in front of
-    #[arg(long, global = true, value_name = "URL")]
-    prometheus: Option<String>,
-    /// The PostgreSQL to stand in front of
-    #[arg(long, global = true, value_name = "URL")]
-    postgres: Option<String>,
-    /// The HTTP interface of the ClickHouse to stand in front of
-    #[arg(long, global = true, value_name = "URL")]
-    clickhouse: Option<String>,
+    #[command(flatten)]
+    settings: Settings,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run the proxy
+    ///
+    /// SIGHUP reads the settings again. SIGINT and SIGTERM let the requests in flight finish.
     Serve {
         /// Where to listen for Prometheus's clients [default: 127.0.0.1:9190]
         #[arg(long, value_name = "ADDRESS")]
@@ -53,72 +55,84 @@ enum Command {
         #[arg(long, value_name = "ADDRESS")]
         admin_listen: Option<SocketAddr>,
     },
+    /// Check the settings, probe each store, and say how to fix what is wrong
+    Check(check::Options),
+    /// Run your queries on the store and through Transom, and report routes, speed-ups and differences
+    ///
+    /// It starts a Transom of its own unless told to use a running one. No statement that writes is sent.
+    Compare(compare::Options),
+    /// Have a running Transom build the panes of your queries ahead of time
+    ///
+    /// Panes serve only callers who send the same credentials and headers, so pass those of your clients.
+    Warm(warm::Options),
     /// Print the candidate plans for a query, why each lost, and the chosen one
-    Explain {
-        #[arg(allow_hyphen_values = true)]
-        query: String,
-    },
+    Explain(explain::Options),
     /// List and check plugins
-    #[command(subcommand)]
-    Plugin(plugin::PluginCommand),
+    Plugin(plugin::Options),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Example:\n  source <(transom completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
-pub fn run() -> anyhow::Result<()> {
-    let Cli { settings, command } = Cli::parse();
-    let mut flags = vec![
-        ("prometheus.upstream", settings.prometheus),
-        ("postgres.upstream", settings.postgres),
-        ("clickhouse.upstream", settings.clickhouse),
-    ];
-    if let Command::Serve { listen, admin_listen } = &command {
-        let listeners = [("prometheus.listen", listen), ("admin.listen", admin_listen)];
-        flags.extend(listeners.map(|(key, address)| (key, address.map(|address| address.to_string()))));
+/// How a command that ran to its end came out.
+#[derive(Clone, Copy)]
+enum Finding {
+    Sound,
+    Faulty,
+}
+
+impl Finding {
+    fn unless(is_faulty: bool) -> Self {
+        if is_faulty { Self::Faulty } else { Self::Sound }
     }
-    let flags: Vec<_> = flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-    let config = Config::load(settings.config.as_deref(), &flags)?;
-    logs::start(config.log_format, matches!(command, Command::Serve { .. }));
-    let source = settings.config.as_ref().map_or("the settings".into(), |file| file.display().to_string());
-    let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = match command {
-        Command::Plugin(command) => plugin::run(command, &config.plugin_dirs, &config.data_dir),
-        Command::Serve { .. } => {
-            let load = move || {
-                let config = Config::load(settings.config.as_deref(), &flags)?;
-                load_plugins(&config).map(|plugins| (config, plugins))
+}
+
+pub fn run() -> ExitCode {
+    let outcome = Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(Cli::parse()));
+        // Loads in the background are not worth waiting for.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(Finding::Sound) => ExitCode::SUCCESS,
+        Ok(Finding::Faulty) => ExitCode::from(3),
+        // The reader has had enough, as `head` has.
+        Err(error) if error.is::<output::Closed>() => ExitCode::FAILURE,
+        Err(error) => {
+            logs::fatal(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn dispatch(Cli { command, mut settings }: Cli) -> anyhow::Result<Finding> {
+    match command {
+        Command::Serve { listen, admin_listen } => {
+            (settings.listen, settings.admin_listen) = (listen, admin_listen);
+            let (config, source) = (settings.start(true)?, settings.source());
+            let serving = async {
+                config.check_data_dir()?;
+                let shared = Shared::new(&config, load_plugins(&config)?)?;
+                let load = move || settings.load().and_then(|config| load_plugins(&config).map(|it| (config, it)));
+                serve::serve(shared, config, Box::new(load)).await
             };
-            runtime.block_on(async { serve::serve(start(&config)?, config, Box::new(load)).await }).context(source)
+            serving.await.context(source).map(|()| Finding::Sound)
         }
-        Command::Explain { query } => {
-            let explanation = runtime.block_on(explain(&config, &query))?;
-            Ok(std::io::stdout().write_all(explanation.to_string().as_bytes())?)
+        Command::Check(options) => check::run(options, &settings).await,
+        Command::Compare(options) => compare::run(options, settings.start(false)?).await,
+        Command::Warm(options) => warm::run(options, settings.start(false)?).await,
+        Command::Explain(options) => explain::run(options, settings.start(false)?).await,
+        Command::Plugin(options) => plugin::run(options, settings.start(false)?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "transom", &mut script);
+            output::print(String::from_utf8(script)?).map(|()| Finding::Sound)
         }
-    };
-    // Loads in the background are not worth waiting for.
-    runtime.shutdown_background();
-    outcome
-}
-
-async fn explain(config: &Config, query: &str) -> anyhow::Result<crate::planner::Explanation> {
-    let first = query.split(|letter: char| letter.is_whitespace() || letter == '(').find(|word| !word.is_empty());
-    let is_sql = first.is_some_and(|word| ["select", "with"].iter().any(|verb| word.eq_ignore_ascii_case(verb)));
-    match (&config.clickhouse, &config.postgres) {
-        (Some(section), _) if is_sql => {
-            proxy::clickhouse::Proxy::new(start(config)?, section, &config.query)?.explain(query).await
-        }
-        (_, Some(_)) if is_sql || config.prometheus.is_none() => {
-            proxy::postgres::explain(start(config)?, config, query).await
-        }
-        _ => proxy::prometheus::explain(start(config)?, config, query).await,
     }
 }
 
-fn start(config: &Config) -> anyhow::Result<Arc<Shared>> {
-    config.check_data_dir()?;
-    Shared::new(config, load_plugins(config)?)
-}
-
-fn load_plugins(config: &Config) -> anyhow::Result<Registry> {
-    let plugins = Registry::load(&config.plugin_dirs, &config.data_dir)?;
-    crate::promql::declare_operators(&plugins)?;
-    Ok(plugins)
+#[test]
+fn the_commands_are_well_formed() {
+    Cli::command().debug_assert();
 }

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
+pub use self::plans::COSTLY;
 use crate::archive::Archive;
 use crate::config::{Accuracy, Config, Control};
 use crate::metrics::Metrics;

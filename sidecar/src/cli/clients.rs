@@ -1,0 +1,172 @@
+//! Clients of the stores and of Transom, which log in as the flags say.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use foldhash::HashMap;
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::archive::ScopeKey;
+use crate::config::{self, Config};
+use crate::source::postgres::upstream as postgres;
+use crate::source::upstream::{Identity, Upstream};
+use crate::tls::Credentials;
+use crate::trial::{Client, Http, Store};
+
+pub type Clients = HashMap<Store, Client>;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Who asks [default: the user in each upstream URL]")]
+pub struct Login {
+    /// A header for Prometheus, as 'Name: value', or @FILE for a file of such lines
+    #[arg(long, value_name = "HEADER")]
+    prometheus_header: Vec<String>,
+    /// A header for ClickHouse, in the same forms
+    #[arg(long, value_name = "HEADER")]
+    clickhouse_header: Vec<String>,
+    /// A parameter of ClickHouse's URL, such as database=shop
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    clickhouse_param: Vec<(String, String)>,
+    /// A role of PostgreSQL. Its password is read from PGPASSWORD
+    #[arg(long, value_name = "ROLE")]
+    postgres_user: Option<String>,
+    /// A database of PostgreSQL
+    #[arg(long, value_name = "NAME")]
+    postgres_database: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "A running Transom [default: at the listeners in the settings]")]
+pub struct Via {
+    /// Where it serves a store, such as prometheus=https://transom.example:9190
+    #[arg(long, value_name = "STORE=URL", value_parser = pair)]
+    pub via: Vec<(String, String)>,
+    /// The authorities that vouch for its certificate, as PEM
+    #[arg(long, value_name = "FILE")]
+    via_ca_file: Option<PathBuf>,
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected a name, `=` and a value")
+}
+
+/// An error never repeats a header, which may hold a secret.
+fn headers(flags: &[String]) -> anyhow::Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for flag in flags {
+        let text = flag.strip_prefix('@').map_or(Ok(flag.clone()), |file| crate::text::read(Path::new(file)))?;
+        for line in text.lines().filter(|line| !line.trim().is_empty()) {
+            let (name, value) = line.split_once(':').context("expected a header as 'Name: value'")?;
+            let mut value = HeaderValue::try_from(value.trim())?;
+            value.set_sensitive(true);
+            headers.append(HeaderName::try_from(name.trim())?, value);
+        }
+    }
+    Ok(headers)
+}
+
+impl Login {
+    fn http(&self, store: Store, upstream: anyhow::Result<Upstream>) -> anyhow::Result<(Store, Client)> {
+        let (flags, parameters) = match store {
+            Store::Prometheus => (&self.prometheus_header, Vec::new()),
+            _ => (&self.clickhouse_header, self.clickhouse_param.clone()),
+        };
+        let headers = headers(flags).with_context(|| format!("`--{store}-header`"))?;
+        // As the proxy treats a caller on loopback.
+        let has_credentials = [AUTHORIZATION.as_str(), "x-clickhouse-user", "x-clickhouse-key"]
+            .iter()
+            .any(|name| headers.contains_key(*name))
+            || parameters.iter().any(|(name, _)| name == "user" || name == "password");
+        let identity = if has_credentials { Identity::Certificate } else { Identity::CertificateAndCredentials };
+        let upstream = upstream.with_context(|| format!("[{store}]"))?;
+        Ok((store, Client::Http(Http { upstream, headers, parameters, identity })))
+    }
+
+    fn postgres_url(&self, url: &postgres::UpstreamUrl) -> postgres::UpstreamUrl {
+        let as_user = |user: &String| url.as_user(user.clone(), std::env::var("PGPASSWORD").ok());
+        let mut url = self.postgres_user.as_ref().map_or_else(|| url.clone(), as_user);
+        url.database = self.postgres_database.clone().unwrap_or(url.database);
+        url
+    }
+
+    pub fn stores(&self, config: &Config) -> anyhow::Result<Clients> {
+        let prometheus = config.prometheus.iter().map(|it| {
+            let files = [&it.ca_file, &it.cert_file, &it.key_file];
+            self.http(Store::Prometheus, Upstream::with_files(it.upstream.clone(), files, &ScopeKey::random()?))
+        });
+        let clickhouse = config.clickhouse.iter().map(|it| {
+            let files = [&it.ca_file, &it.cert_file, &it.key_file];
+            self.http(Store::ClickHouse, Upstream::with_files(it.upstream.clone(), files, &ScopeKey::random()?))
+        });
+        let postgres = config.postgres.iter().map(|it| {
+            let upstream = postgres_upstream(it, self.postgres_url(&it.upstream))?;
+            Ok((Store::Postgres, Client::Postgres(upstream)))
+        });
+        prometheus.chain(clickhouse).chain(postgres).collect()
+    }
+
+    fn at_url(&self, store: Store, url: &str, authorities: Option<&[u8]>) -> anyhow::Result<(Store, Client)> {
+        if store != Store::Postgres {
+            let url = url.to_owned().try_into().map_err(anyhow::Error::msg)?;
+            return self.http(store, Upstream::new(url, authorities, None, &ScopeKey::random()?));
+        }
+        let url = self.postgres_url(&url.to_owned().try_into().map_err(anyhow::Error::msg)?);
+        Ok((store, Client::Postgres(postgres::Upstream::new(url, authorities, None)?)))
+    }
+
+    /// `postgres` is the `upstream` whose role logs in, unless a flag names another.
+    pub fn at_listener(
+        &self,
+        (store, address): (Store, SocketAddr),
+        postgres: Option<&postgres::UpstreamUrl>,
+    ) -> anyhow::Result<(Store, Client)> {
+        match postgres.filter(|_| store == Store::Postgres) {
+            Some(url) => {
+                let url = self.postgres_url(url).through(address);
+                Ok((store, Client::Postgres(postgres::Upstream::new(url, None, None)?)))
+            }
+            None => self.at_url(store, &format!("http://{address}"), None),
+        }
+    }
+
+    pub fn running(&self, config: &Config, Via { via, via_ca_file }: &Via) -> anyhow::Result<Clients> {
+        let (authorities, mut clients) = (config::read(via_ca_file)?, Clients::default());
+        for (name, url) in via {
+            let store = name.parse().map_err(|_| anyhow!("expected prometheus, clickhouse or postgres before `=`"));
+            clients.extend([store
+                .and_then(|store| self.at_url(store, url, authorities.as_deref()))
+                .context("`--via`")?]);
+        }
+        for (store, mut address, has_tls) in listeners(config) {
+            match address.ip() {
+                _ if clients.contains_key(&store) => continue,
+                _ if has_tls && store != Store::Postgres => {
+                    bail!(
+                        "`{store}.listen` serves TLS: pass `--via {store}=https://NAME:PORT` with its certificate's name"
+                    )
+                }
+                IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+                IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+                _ => {}
+            }
+            clients.extend([self.at_listener((store, address), config.postgres.as_ref().map(|it| &it.upstream))?]);
+        }
+        Ok(clients)
+    }
+}
+
+/// Each store's, and whether it serves TLS.
+pub fn listeners(config: &Config) -> impl Iterator<Item = (Store, SocketAddr, bool)> {
+    let prometheus = config.prometheus.iter().map(|it| (Store::Prometheus, it.listen, it.listen_cert_file.is_some()));
+    let clickhouse = config.clickhouse.iter().map(|it| (Store::ClickHouse, it.listen, it.listen_cert_file.is_some()));
+    let postgres = config.postgres.iter().map(|it| (Store::Postgres, it.listen, it.listen_cert_file.is_some()));
+    prometheus.chain(clickhouse).chain(postgres)
+}
+
+pub fn postgres_upstream(section: &config::Postgres, url: postgres::UpstreamUrl) -> anyhow::Result<postgres::Upstream> {
+    let pem = config::read(&section.cert_file)?.zip(config::read(&section.key_file)?);
+    let own = pem.map(|(chain, key)| Credentials::from_pem(&chain, &key)).transpose()?;
+    postgres::Upstream::new(url, config::read(&section.ca_file)?.as_deref(), own).context("[postgres]")
+}

@@ -1,0 +1,57 @@
+//! A Transom for the length of one command. It leaves alone all that a server with the same settings keeps.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use tokio_util::sync::CancellationToken;
+
+use super::settings::load_plugins;
+use crate::config::{Config, Operation};
+use crate::proxy::listener::Listener;
+use crate::proxy::sidecar::Sidecar;
+use crate::proxy::{Shared, server};
+use crate::trial::Store;
+
+/// Stores no panes, and makes no file in another user's `data_dir`, where the server could not then write to it.
+pub fn set_apart(config: &mut Config) {
+    if !config.data_dir.metadata().is_ok_and(|folder| folder.uid() == rustix::process::geteuid().as_raw()) {
+        config.data_dir = Config::default().data_dir;
+    }
+    config.storage.max_size = ByteSize(0);
+    (config.control.mode, config.control.request_headers, config.control.audit) = (Operation::Accelerate, true, 0.0);
+}
+
+pub fn shared(config: &mut Config) -> anyhow::Result<Arc<Shared>> {
+    set_apart(config);
+    Shared::new(config, load_plugins(config)?)
+}
+
+/// All that a server builds before it listens.
+pub fn sidecar(mut config: Config) -> anyhow::Result<Arc<Sidecar>> {
+    let shared = shared(&mut config)?;
+    Sidecar::new(config, shared, Box::new(|| anyhow::bail!("only a server reloads")))
+}
+
+/// Serves each store on a free port of loopback, until the runtime ends.
+pub async fn listen(sidecar: &Sidecar, memory: ByteSize) -> anyhow::Result<Vec<(Store, SocketAddr)>> {
+    let (generation, stop, mut addresses) = (sidecar.generation(), CancellationToken::new(), Vec::new());
+    let mut bind = async |store: Store| {
+        let listener = Listener::bind(&store.to_string(), (Ipv4Addr::LOCALHOST, 0).into(), memory.as_u64()).await?;
+        addresses.push((store, listener.address()?));
+        anyhow::Ok(listener)
+    };
+    if let Some(proxy) = generation.prometheus.clone() {
+        let handle = move |request, peer| proxy.clone().handle(request, peer);
+        tokio::spawn(server::serve(bind(Store::Prometheus).await?, stop.clone(), || None, handle));
+    }
+    if let Some(proxy) = generation.clickhouse.clone() {
+        let handle = move |request, peer| proxy.clone().handle(request, peer);
+        tokio::spawn(server::serve(bind(Store::ClickHouse).await?, stop.clone(), || None, handle));
+    }
+    if let Some(proxy) = generation.postgres.clone() {
+        tokio::spawn(proxy.serve(bind(Store::Postgres).await?, stop)?);
+    }
+    Ok(addresses)
+}
