@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 
 use crate::store::Writer;
-use crate::{Fleet, Store, Time, eventually, millis, secs};
+use crate::{Fleet, Series, Store, Time, eventually, millis, secs};
 
 const WRITE_EVERY: Duration = millis(250);
 /// A little more than Transom's default `max_staleness`.
@@ -20,6 +20,14 @@ type Progress = Result<Vec<(Instant, Time)>, String>;
 pub struct Live {
     progress: Arc<Mutex<Progress>>,
     running: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Store {
+    /// Writes to the store from another thread, also across its restarts.
+    pub fn writing(&self) -> impl Fn(&[Series]) -> Result<()> + Send + use<> {
+        let writer = self.writer.clone();
+        move |series| Writer::write_all([&writer], series)
+    }
 }
 
 impl Live {

@@ -6,7 +6,7 @@ mod dashboard;
 mod dense;
 mod postgres;
 mod rig;
-mod table;
+pub mod table;
 mod wide;
 
 use anyhow::{Result, ensure};
