@@ -1,11 +1,13 @@
 //! A real store on loopback, with an empty database of its own.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use http::{Method, StatusCode};
+use tempfile::TempDir;
 
 use crate::{Client, Kind, Process, Series, free_address, remote_write, send};
 
@@ -16,6 +18,7 @@ pub struct StoreOptions {
     config: String,
     files: Vec<(String, String)>,
     prefix: String,
+    retention: Duration,
     tls: Option<(String, String)>,
     credentials: Option<(String, String)>,
 }
@@ -51,6 +54,10 @@ impl StoreOptions {
         self.config(&format!("storage: {{tsdb: {{out_of_order_time_window: {}s}}}}", window.as_secs()))
     }
 
+    pub fn retention(self, retention: Duration) -> Self {
+        Self { retention, ..self }
+    }
+
     /// Serves everything under a path such as `/prometheus`.
     pub fn prefix(mut self, prefix: &str) -> Self {
         prefix.clone_into(&mut self.prefix);
@@ -70,8 +77,11 @@ impl StoreOptions {
     }
 
     pub fn start(self) -> Result<Store> {
+        self.start_in(tempfile::tempdir()?, free_address()?)
+    }
+
+    fn start_in(self, folder: TempDir, address: SocketAddr) -> Result<Store> {
         let mut command = Command::new(self.kind.program()?);
-        let (folder, address) = (tempfile::tempdir()?, free_address()?);
         for (name, content) in &self.files {
             fs::write(folder.path().join(name), content)?;
         }
@@ -82,8 +92,8 @@ impl StoreOptions {
             fs::write(folder.path().join("prometheus.yml"), &self.config)?;
             command.arg(format!("--web.listen-address={address}"));
             command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
-            command.args(["--storage.tsdb.retention.time=50y", "--web.enable-remote-write-receiver"]);
-            command.arg("--web.enable-admin-api");
+            command.arg(format!("--storage.tsdb.retention.time={}s", self.retention.as_secs()));
+            command.args(["--web.enable-remote-write-receiver", "--web.enable-admin-api"]);
         }
         command.args(&self.flags);
         let client = match &self.tls {
@@ -101,6 +111,7 @@ impl StoreOptions {
             writer: Writer { client: client.clone(), credentials: self.credentials },
             client,
             process,
+            address,
         })
     }
 }
@@ -111,16 +122,37 @@ pub struct Store {
     pub client: Client,
     pub process: Process,
     pub(crate) writer: Writer,
+    address: SocketAddr,
 }
 
 impl Store {
     pub fn options(kind: Kind) -> StoreOptions {
         let (flags, files, config, prefix) = Default::default();
-        StoreOptions { kind, flags, files, config, prefix, tls: None, credentials: None }
+        StoreOptions {
+            kind,
+            flags,
+            files,
+            config,
+            prefix,
+            retention: crate::hours(50 * 365 * 24),
+            tls: None,
+            credentials: None,
+        }
     }
 
     pub fn start(kind: Kind) -> Result<Store> {
         Store::options(kind).start()
+    }
+
+    /// Kills the store, and starts another at its address, with its database or an empty one.
+    pub fn restart(&mut self, options: StoreOptions, keeps_data: bool) -> Result<()> {
+        self.process.kill();
+        let folder = tempfile::tempdir()?;
+        if keeps_data {
+            fs::rename(self.process.folder().join("data"), folder.path().join("data"))?;
+        }
+        *self = options.start_in(folder, self.address)?;
+        Ok(())
     }
 
     /// Waits until Prometheus has cut fresh history into blocks.

@@ -3,6 +3,7 @@
 mod admin;
 mod control;
 mod postgres;
+mod remote_write;
 mod secrets;
 mod storage;
 
@@ -19,6 +20,7 @@ use serde::{Deserialize, Deserializer, de};
 pub use self::admin::Admin;
 pub use self::control::{Control, Operation};
 pub use self::postgres::Postgres;
+pub use self::remote_write::{RemoteWrite, Token};
 pub use self::storage::Storage;
 use crate::model::Digest;
 use crate::plan::TableRef;
@@ -70,6 +72,7 @@ pub struct Prometheus {
     pub password_file: Option<PathBuf>,
     #[serde(default = "seconds::<60>", with = "humantime_serde")]
     pub recheck: Duration,
+    pub remote_write: Option<RemoteWrite>,
     #[serde(default = "seconds::<900>", with = "humantime_serde")]
     pub idle: Duration,
     pub ca_file: Option<PathBuf>,
@@ -184,9 +187,11 @@ impl Config {
         // Kubernetes sets the first two for a service named `transom`, and scripts name the program by the last.
         let variables = Env::prefixed("TRANSOM_")
             .filter(|key| !key.starts_with("service_") && !key.starts_with("port") && key != "bin")
-            .filter(|key| !secrets::is_password_variable(key.as_str()));
+            .filter(|key| {
+                !secrets::is_password_variable(key.as_str()) && !RemoteWrite::is_token_variable(key.as_str())
+            });
         layers = layers.merge(variables.map(|key| {
-            let key = key.as_str().to_lowercase();
+            let key = key.as_str().to_lowercase().replace("_remote_write_", "_remote_write.");
             let nested =
                 SECTIONS.iter().find_map(|name| Some(format!("{name}.{}", key.strip_prefix(name)?.strip_prefix('_')?)));
             nested.unwrap_or(key).into()
@@ -198,6 +203,9 @@ impl Config {
         let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
         config.resolve_paths(folder);
         config.read_passwords()?;
+        if let Some(section) = config.prometheus.as_mut().and_then(|it| it.remote_write.as_mut()) {
+            section.complete(folder).context("[prometheus.remote_write]")?;
+        }
         config.fingerprint = fingerprint(layers.extract()?, folder);
         Ok(config)
     }

@@ -19,6 +19,14 @@ pub struct Metrics {
     pub plans: Gauge,
     pub generation: Gauge,
     pub archive: crate::archive::Meters,
+    pub pushes: PushMeters,
+}
+
+#[derive(Default)]
+pub struct PushMeters {
+    pub requests: Family<[(&'static str, u16); 1], Counter>,
+    pub samples: Labelled<1>,
+    pub reconciliations: Labelled<1>,
 }
 
 impl Metrics {
@@ -56,6 +64,10 @@ impl Metrics {
         all.register("generation", "Reloads and purges that have made all panes cold", self.generation.clone());
         all.register("storage_bytes", "Size of the stored objects that are known of", self.archive.bytes.clone());
         all.register("storage_objects", "Stored objects, by what happened to them", self.archive.objects.clone());
+        let PushMeters { requests, samples, reconciliations } = &self.pushes;
+        all.register("pushes", "Remote write requests, by the status of the reply", requests.clone());
+        all.register("pushed_samples", "Pushed samples, by what became of them", samples.clone());
+        all.register("reconciliations", "Comparisons of pushed samples with the store", reconciliations.clone());
         encode(&mut page, &all).map(|()| page)
     }
 }

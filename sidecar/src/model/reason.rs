@@ -28,6 +28,8 @@ pub enum Reason {
     OtherSemantics,
     /// The store has no remote read, or closes it to this caller.
     NoRemoteRead,
+    /// Several servers answer at the store's URL, and their data may differ.
+    Replicas,
     /// The table's changes cannot be seen: enable logical decoding for the `upstream` role, or declare it `append_only`.
     NoDecoding,
     /// The table has no index that starts with the time column, so each pane would cost a scan of all of it.

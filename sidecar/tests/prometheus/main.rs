@@ -4,12 +4,17 @@
 
 mod access;
 mod command_line;
+mod faults;
 mod freshness;
+mod history;
 mod limits;
 mod panes;
 mod plans;
 mod proxy;
 mod random;
+mod replicas;
+mod routes;
+mod scrapes;
 mod script;
 mod setup;
 mod sketches;

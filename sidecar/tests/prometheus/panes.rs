@@ -1,15 +1,11 @@
 //! Filling, sharing and evicting panes, none of which may change an answer.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use http::{Response, StatusCode};
-use http_body_util::BodyExt;
+use http::StatusCode;
 use transom_harness::{
-    Ask, Fleet, Mock, Pair, Route, Series, Store, Time, block_on, eventually, hours, judge, millis, mins, same_answer,
-    secs,
+    Ask, Fleet, Mock, Pair, Route, Series, Store, Time, eventually, hours, judge, millis, mins, same_answer, secs,
 };
 
 use crate::setup::{
@@ -162,40 +158,6 @@ fn a_long_history_with_gaps_and_churn_is_exact() -> Result<()> {
             pair.check_cold_and_warm(&Ask::instant(query, end - millis(54_321)), Route::Panes)?;
             pair.check_cold_and_warm(&Ask::range(query, minute(7), end, mins(37)), Route::Panes)?;
         }
-    }
-    Ok(())
-}
-
-#[test]
-fn a_broken_read_is_forwarded_and_leaves_no_pane_behind() -> Result<()> {
-    type Damage = fn(Vec<u8>) -> (StatusCode, Vec<u8>);
-    let damages: [(&str, Damage); 4] = [
-        ("a server error", |_| (StatusCode::INTERNAL_SERVER_ERROR, b"out of disk".to_vec())),
-        ("an error after status 200", |body| (StatusCode::OK, [&body[..], b"out of disk\n"].concat())),
-        ("a cut frame", |body| (StatusCode::OK, body[..body.len().saturating_sub(9)].to_vec())),
-        ("a flipped bit", |mut body| {
-            body.iter_mut().rev().skip(9).take(1).for_each(|byte| *byte ^= 1);
-            (StatusCode::OK, body)
-        }),
-    ];
-    let store = fleet_store(prometheus())?;
-    for (name, damage) in damages {
-        let broken = Arc::new(AtomicBool::new(true));
-        let (client, is_broken) = (store.client.clone(), broken.clone());
-        let gateway = Mock::start(move |request| {
-            if request.uri().path() != REMOTE_READ || !is_broken.load(Ordering::Relaxed) {
-                return client.relay(request);
-            }
-            let (head, body) = client.relay(request)?.into_parts();
-            let (status, body) = damage(block_on(body.collect())?.to_bytes().into());
-            let reply = Response::builder().status(status).header("content-type", &head.headers["content-type"]);
-            Ok(reply.body(body.into())?)
-        })?;
-        let transom = config().start(gateway.url())?;
-        let ask = || transom.client.ask(&busiest().wait());
-        judge(&store.client, &busiest(), &ask()?.because("store-error").context(name)?).context(name)?;
-        broken.store(false, Ordering::Relaxed);
-        judge(&store.client, &busiest(), &eventually(secs(30), || ask()?.by(Route::Panes))?).context(name)?;
     }
     Ok(())
 }

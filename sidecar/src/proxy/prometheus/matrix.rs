@@ -1,15 +1,14 @@
 //! The steps of a range result, already encoded, so that a refresh copies the old ones and writes only the new.
 
-use std::collections::BTreeMap;
+mod parse;
+
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::encode::{BYTES_PER_POINT, Body, close, point_start, write_labels, write_point};
 use crate::executor::{Output, is_present};
-use crate::model::{Grid, Labels, Reason, Reservation, Result, Slice, Time};
+use crate::model::{Grid, Labels, Reservation, Result, Slice, Time};
 use crate::panes::PaneStore;
 
 /// A row has a list of floats and one of native histograms.
@@ -56,34 +55,6 @@ pub struct Matrix {
 /// Some steps of a matrix. Parts are given in time order, and adjoin.
 pub type Part<'a> = (&'a Matrix, Grid);
 
-#[derive(Deserialize)]
-struct Reply<'a> {
-    #[serde(borrow)]
-    data: Data<'a>,
-    #[serde(default)]
-    warnings: Vec<String>,
-    #[serde(default)]
-    infos: Vec<String>,
-    #[serde(default, rename = "isPartial")]
-    is_partial: bool,
-}
-
-#[derive(Deserialize)]
-struct Data<'a> {
-    #[serde(borrow)]
-    result: Vec<Series<'a>>,
-}
-
-#[derive(Deserialize)]
-struct Series<'a> {
-    #[serde(borrow)]
-    metric: &'a RawValue,
-    #[serde(borrow, default)]
-    values: Vec<&'a RawValue>,
-    #[serde(borrow, default)]
-    histograms: Vec<&'a RawValue>,
-}
-
 impl Matrix {
     fn new(grid: Grid, mut rows: Vec<Row>) -> Self {
         rows.sort_by(|one, other| one.labels.cmp(&other.labels));
@@ -113,38 +84,6 @@ impl Matrix {
         let rows =
             if points > POINTS_PER_TASK { rows.par_iter().map(row).collect() } else { rows.iter().map(row).collect() };
         Ok((Self::new(grid, rows), room))
-    }
-
-    /// Reads a store's answer for `grid`. It must be whole, draw no remark, and keep to the grid.
-    pub fn parse(reply: &[u8], grid: Grid) -> Result<Self> {
-        let reply: Reply = serde_json::from_slice(reply).map_err(|_| Reason::StoreError)?;
-        if reply.is_partial || !reply.warnings.is_empty() || !reply.infos.is_empty() {
-            return Err(Reason::StoreVerdict);
-        }
-        let list = |raw: &[&RawValue]| {
-            let mut points = Points::default();
-            for point in raw.iter().map(|point| point.get()) {
-                let seconds: f64 = point.strip_prefix('[')?.split(',').next()?.trim().parse().ok()?;
-                let time = (seconds * 1000.0).round() as Time;
-                let is_in_place = (grid.start..=grid.last()).contains(&time) && (time - grid.start) % grid.step == 0;
-                (is_in_place && points.ends.last().is_none_or(|last| last.0 < time)).then_some(())?;
-                points.push(time, |text| text.extend(point.bytes().chain([b','])));
-            }
-            Some(points)
-        };
-        let row = |series: &Series| {
-            let labels: BTreeMap<String, String> = serde_json::from_str(series.metric.get()).ok()?;
-            let labels = Labels::from_sorted(labels.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
-            Some(Row {
-                labels,
-                metric: series.metric.get().as_bytes().into(),
-                lists: [list(&series.values)?, list(&series.histograms)?],
-            })
-        };
-        let matrix =
-            Self::new(grid, reply.data.result.iter().map(row).collect::<Option<_>>().ok_or(Reason::OtherSemantics)?);
-        let is_distinct = matrix.rows.is_sorted_by(|one, next| one.labels != next.labels);
-        if is_distinct { Ok(matrix) } else { Err(Reason::OtherSemantics) }
     }
 
     pub fn bytes(&self) -> usize {

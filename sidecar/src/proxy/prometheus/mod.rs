@@ -9,6 +9,7 @@ mod learning;
 mod matrix;
 mod params;
 mod planning;
+mod receiver;
 mod reuse;
 mod routing;
 mod scopes;
@@ -29,6 +30,7 @@ pub use explain::explain;
 
 use self::learning::Lesson;
 use self::params::Params;
+use self::receiver::Receiver;
 use self::routing::Ask;
 use self::scopes::Scopes;
 use self::upkeep::Declared;
@@ -38,7 +40,7 @@ use super::{Response, Shared, forward, off_thread};
 use crate::config;
 use crate::model::{Digest, Reason, Result};
 use crate::promql::{Dialect, LONGEST_QUERY, Query};
-use crate::source::prometheus::{Identity, Prometheus, Upstream};
+use crate::source::prometheus::{Census, Identity, Prometheus, Upstream};
 
 /// Room for the longest query with every byte escaped.
 const LONGEST_FORM: usize = 4 * LONGEST_QUERY;
@@ -54,6 +56,7 @@ pub struct Proxy {
     pace: Arc<Pace>,
     prometheus: Arc<Prometheus>,
     scopes: Scopes,
+    receiver: Option<Receiver>,
     declared: Vec<Declared>,
     parsed: Cache<Digest, Result<Arc<Query>>, foldhash::fast::RandomState>,
 }
@@ -65,6 +68,7 @@ impl Proxy {
         config: &config::Prometheus,
         queries: &[config::DeclaredQuery],
     ) -> anyhow::Result<Arc<Self>> {
+        let receiver = config.remote_write.as_ref().and_then(|section| Receiver::new(shared.clone(), section));
         let prometheus = Arc::new(Prometheus {
             upstream: Upstream::with_files(
                 config.upstream.clone(),
@@ -77,6 +81,8 @@ impl Proxy {
             idle: config.idle,
             runtime: tokio::runtime::Handle::current(),
             reads: shared.metrics.store_reads.clone(),
+            census: Census::default(),
+            inbox: receiver.as_ref().map(|receiver| receiver.inbox.clone()),
         });
         let weigh = |_: &Digest, query: &Result<Arc<Query>>| {
             let text = query.as_ref().map_or("", |query| &query.text);
@@ -87,10 +93,13 @@ impl Proxy {
         let parsed = parsed.eviction_policy(EvictionPolicy::lru()).build_with_hasher(Default::default());
         let declared = Declared::all(queries, &shared.plugins)?;
         let (scopes, pace) = (Scopes::new(prometheus.clone()), Pace::new(BUILDS_AT_ONCE));
-        Ok(Arc::new(Self { scopes, pace, shared, prometheus, declared, parsed }))
+        Ok(Arc::new(Self { scopes, receiver, pace, shared, prometheus, declared, parsed }))
     }
 
     pub async fn handle(self: Arc<Self>, request: Request<Incoming>, peer: IpAddr) -> Response {
+        if let Some(receiver) = self.receiver.as_ref().filter(|_| request.uri().path() == receiver::PATH) {
+            return receiver.handle(request).await;
+        }
         let (route, response) = self.route(request, peer).await;
         route.mark(response, &self.shared.metrics)
     }

@@ -135,11 +135,12 @@ impl Proxy {
     }
 
     pub(super) async fn scope(&self, caller: &Caller, may_open: bool) -> Result<Arc<Scope>> {
-        match self.scopes.get(caller) {
-            Some(scope) => Ok(scope),
-            None if may_open => self.scopes.open(caller).await,
-            None => Err(Reason::Cold),
-        }
+        let scope = match self.scopes.get(caller) {
+            Some(scope) => scope,
+            None if may_open => self.scopes.open(caller).await?,
+            None => return Err(Reason::Cold),
+        };
+        scope.session.check_single().map(|()| scope)
     }
 
     pub(super) async fn try_panes(self: &Arc<Self>, ask: &Arc<Ask>, patience: Patience) -> Result<(Route, Response)> {

@@ -7,7 +7,7 @@ use super::Proxy;
 use super::encode::seconds;
 use super::params::{Params, When};
 use crate::model::{Reason, Reservation, Result};
-use crate::source::prometheus::Session;
+use crate::source::prometheus::{Connection, Session};
 
 /// A reply is held as text, parsed, and written again.
 const COPIES: usize = 4;
@@ -40,6 +40,9 @@ impl Proxy {
         while let Some(bytes) = reply.chunk().await.map_err(|_| Reason::StoreError)? {
             room.grow_to(COPIES * (body.len() + bytes.len()))?;
             body.extend_from_slice(&bytes);
+        }
+        if reply.status() == StatusCode::OK {
+            session.confirm_origin(Connection::of(&reply)).await?;
         }
         Ok(StoreReply { status: reply.status(), headers: reply.headers().clone(), body: body.freeze(), _room: room })
     }

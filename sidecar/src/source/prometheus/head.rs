@@ -1,9 +1,12 @@
 //! The newest samples of a feed: the settled part of the open tile, and a tail that is read again for freshness.
 
+mod pushed;
+
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::feed::{Feed, Pane};
+use super::push::Tap;
 use crate::model::{Millis, Reason, Result, Slice, Time};
 use crate::source::Allowance;
 
@@ -13,10 +16,13 @@ pub const HORIZON: Millis = 24 * 3_600_000;
 pub struct Head {
     /// The settled pane, which starts where the sealed tiles end, and then the tail.
     pub panes: [Pane; 2],
-    /// When the read of the tail began.
+    /// When the tail was current.
     pub read: Instant,
     /// When the settled pane was last known to be the store's.
     verified: Instant,
+    tap: Option<Arc<Tap>>,
+    /// If the tail was pushed, until when the store has confirmed it.
+    reconciled: Option<Instant>,
 }
 
 impl Head {
@@ -30,9 +36,12 @@ impl Feed {
     pub fn head(&self, end: Time, (fresh_at, at): (Instant, Instant), allowance: &Allowance) -> Result<Arc<Head>> {
         let session = &self.loader.session;
         let is_due = |head: &Head| session.is_due(head.settled(), &mut head.verified.clone(), at);
-        let serves = |head: &Arc<Head>| {
-            (end <= head.settled().end || head.read + session.prometheus().max_staleness >= fresh_at) && !is_due(head)
-        };
+        let max_staleness = session.prometheus().max_staleness;
+        // The store is not asked to confirm pushes of the future.
+        let takes_pushes = end.saturating_sub(session.now()) as i128 <= 2 * max_staleness.as_millis() as i128 + 1;
+        let is_fresh =
+            |head: &Head| head.read + max_staleness >= fresh_at && (takes_pushes || head.reconciled.is_none());
+        let serves = |head: &Arc<Head>| (end <= head.settled().end || is_fresh(head)) && !is_due(head);
         let current = || self.state.lock().head.clone();
         if let Some(head) = current().filter(serves) {
             return Ok(head);
@@ -44,8 +53,14 @@ impl Feed {
         }
         // A head that is more than a tile behind starts afresh. Its tile is then loaded like any sealed one.
         let (began, settled_until) = (Instant::now(), self.settled_until());
+        let tap = old.as_ref().and_then(|old| old.tap.clone());
         let old = old.filter(|old| settled_until < old.settled().start + 2 * self.width);
         let kept = old.as_ref().filter(|old| !is_due(old));
+        let pushed_to = kept.filter(|_| takes_pushes);
+        if let Some(head) = pushed_to.map(|old| self.on_the_senders_word(old, began)).transpose()?.flatten() {
+            self.state.lock().head = Some(head.clone());
+            return Ok(head);
+        }
         let tile = Slice::around(old.as_ref().map_or(settled_until, |old| old.settled().start), self.width);
         let old_cut = old.as_ref().map_or(tile.start, |old| old.settled().end);
         // Extending the settled pane copies it, so it is not done for every second.
@@ -55,8 +70,12 @@ impl Feed {
         allowance.afford(self.loader.density().read_time(session.now() - from))?;
         let bounds = [from, old_cut, cut.min(tile.end), cut, session.now().max(cut) + HORIZON];
         let slices: Vec<_> = bounds.windows(2).map(|pair| Slice::new(pair[0], pair[1])).collect();
-        let [again, added, beyond, tail] =
-            self.loader.load(&slices, None, allowance.gives_up)?.try_into().map_err(|_| Reason::Internal)?;
+        let (panes, read, reconciled) =
+            match pushed_to.map(|old| self.reconciled(old, &slices, began, allowance)).transpose()?.flatten() {
+                Some((panes, read, reconciled)) => (panes, read, Some(reconciled)),
+                None => (self.loader.load(&slices, None, allowance.gives_up)?, began, None),
+            };
+        let [again, added, beyond, tail] = panes.try_into().map_err(|_| Reason::Internal)?;
         let mut verified = kept.map_or(began, |old| old.verified);
         session.is_due(Slice::new(tile.start, old_cut), &mut verified, at);
         let before = kept.map_or(&again, |old| &old.panes[0]);
@@ -67,7 +86,8 @@ impl Feed {
         };
         let (sealed, settled, verified_now) =
             if cut >= tile.end { (Some(settled), beyond, began) } else { (None, settled, verified) };
-        let head = Arc::new(Head { panes: [settled, tail], read: began, verified: verified_now });
+        let tap = tap.or_else(|| Tap::open(&self.loader, cut)).inspect(|tap| tap.move_on(&self.loader, cut));
+        let head = Arc::new(Head { panes: [settled, tail], read, verified: verified_now, tap, reconciled });
         let mut state = self.state.lock();
         if old.as_ref().is_some_and(|old| old.panes[0].checksum != before.checksum) {
             state.tiles.change(tile, began);

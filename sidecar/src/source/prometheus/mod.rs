@@ -6,15 +6,21 @@ mod catalog;
 mod feed;
 mod follower;
 mod head;
+mod line;
 mod load;
 mod messages;
 mod profile;
+mod push;
 mod remote_read;
+mod replicas;
+mod reply;
 mod scan;
 mod session;
 mod signals;
 mod tiles;
 mod watch;
+mod wire;
+mod witness;
 mod xor;
 
 use std::sync::Arc;
@@ -25,11 +31,16 @@ use prometheus_client::metrics::counter::Counter;
 pub use super::Allowance;
 pub use super::upstream::{Caller, Identity, Upstream};
 pub use catalog::{Scope, Sources};
+pub use line::Connection;
 pub use load::READ_NS_PER_SAMPLE;
 pub use profile::{Engine, Profile};
+pub use push::{Inbox, LARGEST_INFLATED, Received, Refusal, Version};
+pub use replicas::Census;
 pub use scan::{FeedScan, Stamp};
 pub use session::Session;
 pub use signals::Signals;
+#[cfg(test)]
+pub use wire::testing;
 
 use crate::panes::PaneStore;
 
@@ -43,4 +54,7 @@ pub struct Prometheus {
     pub idle: Duration,
     pub runtime: tokio::runtime::Handle,
     pub reads: Counter,
+    pub census: Census,
+    /// Missing unless remote write is on.
+    pub inbox: Option<Arc<Inbox>>,
 }

@@ -1,35 +1,24 @@
-//! One caller's standing with the store: whether it is let in, the store's clock, its profile and its signals.
+//! One caller's standing with the store: whether it is let in, and which store that is, by its profile and its signals.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use http::header::{CONTENT_TYPE, HeaderMap};
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
-use reqwest::{RequestBuilder, Response};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use reqwest::RequestBuilder;
 
+use super::line::{Access, Connection, Line, TIMEOUT};
+use super::replicas::Origin;
 use super::watch::Watch;
-use super::{Caller, Engine, Profile, Prometheus, Signals};
+use super::witness::Witness;
+use super::{Caller, Inbox, Profile, Prometheus, Signals};
 use crate::model::{Digest, Reason, Result, Slice, Time};
 use crate::panes::{Key, SourceId, Weigh};
 
-/// For Transom's own small requests.
-const TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Deserialize)]
-struct Reply<T> {
-    data: T,
-}
-
-/// That the store let the caller in.
-struct Access {
-    asked: Instant,
-    /// Those that the store puts on every answer, such as for CORS.
-    headers: Arc<HeaderMap>,
-}
+const ANOTHER: &str = "the store was restarted, or another answers in its place";
 
 /// That the store can parse a query.
 struct Parses;
@@ -40,18 +29,17 @@ impl Weigh for Parses {
     }
 }
 
-/// The store, reached as one caller.
-struct Line {
-    prometheus: Arc<Prometheus>,
-    caller: Caller,
-    /// The store's clock, less this machine's.
-    skew: AtomicI64,
-}
-
 pub struct Session {
     pub id: SourceId,
     pub profile: Profile,
     line: Line,
+    /// Missing if the store does not say who it is.
+    origin: Option<Origin>,
+    /// Whether several stores answer at the URL.
+    is_balanced: bool,
+    pub(super) witness: Mutex<Option<Witness>>,
+    /// If pushes come from this caller's store, how long it may rely on them unconfirmed.
+    pub(super) push_lag: Option<Duration>,
     access: Mutex<Access>,
     probing: tokio::sync::Mutex<()>,
     reviewed: Mutex<Instant>,
@@ -70,89 +58,37 @@ pub(super) fn failed(error: impl std::fmt::Display) -> Reason {
     Reason::StoreError
 }
 
-fn local_now() -> Time {
-    jiff::Timestamp::now().as_millisecond()
-}
-
-impl Line {
-    fn request(&self, method: Method, target: &str) -> RequestBuilder {
-        let Caller { headers, parameters, identity, .. } = &self.caller;
-        let separator = if parameters.is_empty() {
-            ""
-        } else if target.contains('?') {
-            "&"
-        } else {
-            "?"
-        };
-        self.prometheus.upstream.request(
-            method,
-            &format!("{target}{separator}{parameters}"),
-            headers.clone(),
-            *identity,
-        )
-    }
-
-    /// A page, or nothing if the store has none or closes it.
-    async fn page(&self, target: &str) -> Result<Option<Response>> {
-        let reply = self.request(Method::GET, target).timeout(TIMEOUT).send().await.map_err(unreached)?;
-        match reply.status() {
-            StatusCode::OK => Ok(Some(reply)),
-            StatusCode::NOT_IMPLEMENTED => Ok(None),
-            status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => Err(failed(status)),
-            _ => Ok(None),
-        }
-    }
-
-    async fn status<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let Some(reply) = self.page(&format!("/api/v1/status/{name}")).await? else { return Ok(None) };
-        Ok(serde_json::from_slice(&reply.bytes().await.map_err(unreached)?).ok().map(|reply: Reply<T>| reply.data))
-    }
-
-    async fn profile(&self) -> Result<Profile> {
-        let (build, flags, config) =
-            tokio::try_join!(self.status("buildinfo"), self.status("flags"), self.status("config"))?;
-        Ok(Profile::of(build.zip(flags).zip(config).map(|((build, flags), config)| (build, flags, config))))
-    }
-
-    async fn signals(&self, profile: &Profile) -> Option<Signals> {
-        if profile.engine == Engine::Other {
-            return None;
-        }
-        Signals::read(&self.page("/metrics").await.ok()??.text().await.ok()?, profile)
-    }
-
-    async fn probe(&self) -> Result<Access> {
-        #[derive(Deserialize)]
-        struct Scalar {
-            result: (f64, serde::de::IgnoredAny),
-        }
-        let (asked, sent) = (Instant::now(), local_now());
-        let reply = self.page("/api/v1/query?query=time()").await?.ok_or(Reason::Refused)?;
-        let (received, mut headers) = (local_now(), reply.headers().clone());
-        for name in ["connection", "content-length", "date", "keep-alive", "set-cookie", "transfer-encoding"] {
-            headers.remove(name);
-        }
-        // A gateway may answer 200 with a login page.
-        let body = reply.bytes().await.map_err(unreached)?;
-        let Reply::<serde_json::Value> { data } = serde_json::from_slice(&body).map_err(|_| Reason::Refused)?;
-        if let Ok(Scalar { result: (seconds, _) }) = serde_json::from_value(data) {
-            let there = (seconds * 1000.0).round() as Time;
-            self.skew.store(there.saturating_sub(there.clamp(sent, received.max(sent))), Relaxed);
-        }
-        Ok(Access { asked, headers: Arc::new(headers) })
-    }
-}
-
 impl Session {
     pub async fn open(prometheus: Arc<Prometheus>, caller: Caller) -> Result<Self> {
-        let line = Line { prometheus, caller, skew: AtomicI64::new(0) };
+        let line = Line::new(prometheus, caller);
         let access = line.probe().await?;
-        let (profile, mut watch) = (line.profile().await?, Watch::default());
-        line.signals(&profile).await.into_iter().for_each(|signals| watch.record(signals, access.asked));
-        let (reviewed, probing, reviewing, is_retired) =
-            (access.asked.into(), <_>::default(), <_>::default(), false.into());
-        let (access, watch) = (access.into(), watch.into());
-        Ok(Self { id: SourceId::fresh(), profile, line, access, probing, reviewed, reviewing, watch, is_retired })
+        let (profile, instance) = tokio::try_join!(line.profile(), line.instance(true))?;
+        let (origin, mut watch) = (instance.map(|found| Origin::new(found.0)), Watch::default());
+        let is_alone =
+            OptionFuture::from(origin.as_ref().map(|origin| origin.is_alone(&line, line.prometheus.recheck)));
+        let push_lag = super::push::lag_for(&line, instance.map(|found| found.0));
+        let (signals, is_alone, push_lag) = tokio::join!(line.signals(&profile), is_alone, push_lag);
+        signals.into_iter().for_each(|signals| watch.record(signals, access.asked));
+        let is_balanced = is_alone.transpose()? == Some(false);
+        if is_balanced {
+            tracing::warn!("several Prometheus servers answer at the `upstream` URL, so queries are forwarded");
+        }
+        let (witness, probing, reviewing, is_retired) = Default::default();
+        Ok(Self {
+            id: SourceId::fresh(),
+            profile,
+            line,
+            origin,
+            is_balanced,
+            witness,
+            push_lag,
+            reviewed: access.asked.into(),
+            access: access.into(),
+            probing,
+            reviewing,
+            watch: watch.into(),
+            is_retired,
+        })
     }
 
     pub fn prometheus(&self) -> &Prometheus {
@@ -161,7 +97,7 @@ impl Session {
 
     /// The time on the store's clock.
     pub fn now(&self) -> Time {
-        local_now() + self.line.skew.load(Relaxed)
+        self.line.now()
     }
 
     pub fn post(&self, target: &str, content_type: &'static str, body: impl Into<reqwest::Body>) -> RequestBuilder {
@@ -175,7 +111,16 @@ impl Session {
 
     /// Whether the store has turned into another. A new session then takes this one's place.
     pub fn is_retired(&self) -> bool {
-        self.is_retired.load(Relaxed)
+        self.is_retired.load(Relaxed) || self.is_balanced && self.reviewed.lock().elapsed() > self.prometheus().recheck
+    }
+
+    /// Fails if nothing that the store says may be kept.
+    pub fn check_single(&self) -> Result<()> {
+        if self.is_balanced { Err(Reason::Replicas) } else { Ok(()) }
+    }
+
+    pub(super) fn inbox(&self) -> Option<&Arc<Inbox>> {
+        self.push_lag.and(self.prometheus().inbox.as_ref())
     }
 
     /// Makes sure that the store has let the caller in no longer than `max_staleness` before `at`.
@@ -214,13 +159,14 @@ impl Session {
 
     /// Makes sure that the profile and the signals were read no longer than `recheck` before `at`.
     pub async fn review(&self, at: Instant) -> Result<()> {
+        self.check_single()?;
         let is_due = || *self.reviewed.lock() + self.prometheus().recheck < at;
         if is_due() {
             let _reviewing = self.reviewing.lock().await;
             if is_due() {
                 let asked = Instant::now();
-                let (same, signals) = tokio::join!(self.confirm_profile(), self.line.signals(&self.profile));
-                same?;
+                let signals = async { Ok(self.line.signals(&self.profile).await) };
+                let (signals, ..) = tokio::try_join!(signals, self.confirm_profile(), self.confirm_instance(None))?;
                 signals.into_iter().for_each(|signals| self.watch.lock().record(signals, asked));
                 *self.reviewed.lock() = asked;
             }
@@ -234,12 +180,32 @@ impl Session {
     }
 
     pub(super) async fn confirm_profile(&self) -> Result<()> {
-        if self.line.profile().await? == self.profile {
-            return Ok(());
+        self.retire_unless(self.line.profile().await? == self.profile, "the store's version or settings changed")
+    }
+
+    /// Makes sure that this session's store sent the reply that has just ended on `connection`.
+    pub async fn confirm_origin(&self, connection: Connection) -> Result<()> {
+        self.confirm_instance(Some(connection)).await
+    }
+
+    async fn confirm_instance(&self, connection: Option<Connection>) -> Result<()> {
+        let Some(origin) = &self.origin else { return Ok(()) };
+        self.retire_unless(origin.still_answers(&self.line, connection).await?, ANOTHER)
+    }
+
+    /// For when a sample has vanished: makes sure that it was deleted, and not sought in another store.
+    pub(super) async fn confirm_alone(&self) -> Result<()> {
+        let is_alone =
+            OptionFuture::from(self.origin.as_ref().map(|origin| origin.is_alone(&self.line, Duration::ZERO)));
+        self.retire_unless(is_alone.await.transpose()? == Some(true), ANOTHER)
+    }
+
+    fn retire_unless(&self, is_same: bool, change: &str) -> Result<()> {
+        if !is_same && !self.is_retired.swap(true, Relaxed) {
+            tracing::info!("{change}, so its panes are built anew");
+            self.prometheus().census.forget();
         }
-        tracing::info!("the store's version or settings changed, so its panes are built anew");
-        self.is_retired.store(true, Relaxed);
-        Err(Reason::Cold)
+        if self.is_retired() { Err(Reason::Cold) } else { Ok(()) }
     }
 
     /// Whether the samples in `slice`, last read at `verified`, must be read again to answer a request at `at`.
