@@ -77,8 +77,14 @@ pub fn of_tables(stores: &Table, own: &Table, order: &Order) -> Agreement {
 
 pub fn of_rows(stores: &[Row], own: &[Row], order: &Order) -> Agreement {
     let (missing, extra) = unmatched(stores.iter().collect(), own.iter().collect());
+    // Rounding decides whether two floats tie, so the columns that would break the tie prove nothing.
+    let deciding = |columns: &[usize]| {
+        let is_float = |column: &usize| stores.iter().any(|row| matches!(row.get(*column), Some(Value::Float(_))));
+        columns.split_inclusive(is_float).next().unwrap_or_default().to_vec()
+    };
     let is_tie = match &order.cut {
         Cut::Last { by, keys, skips } => {
+            let keys = &deciding(keys);
             let seen = |rows: &[&Row]| Vec::from_iter(rows.iter().map(|row| pick(row, by.iter().chain(keys))));
             let (missing_keys, extra_keys) = (seen(&missing), seen(&extra));
             let (left, right) = unmatched(missing_keys.iter().collect(), extra_keys.iter().collect());
@@ -92,11 +98,8 @@ pub fn of_rows(stores: &[Row], own: &[Row], order: &Order) -> Agreement {
         let difference = Difference { what: if stores.len() == own.len() { "values" } else { "rows" }, detail };
         return if order.cut == Cut::Unseen { Agreement::Unsure } else { Agreement::Different }(difference);
     }
-    let is_in_step = |(one, other): (&Row, &Row)| {
-        // After two floats that are all but equal, the later columns may be in either order.
-        let first_unlike = order.sorted_by.iter().find(|&&column| one.get(column) != other.get(column));
-        first_unlike.is_none_or(|&column| is_close(&one[column], &other[column]))
-    };
+    let sorted_by = deciding(&order.sorted_by);
+    let is_in_step = |(one, other): (&Row, &Row)| are_close(&pick(one, &sorted_by), &pick(other, &sorted_by));
     match stores.iter().zip(own).position(|pair| !is_in_step(pair)) {
         Some(row) => Agreement::different("order", format!("the store's row {} is {}", row + 1, written(&stores[row]))),
         None => Agreement::Same,
@@ -208,6 +211,12 @@ mod tests {
         for wrong in ["a=3 d=3 c=2", "a=3 b=3 d=1", "c=2 a=3 b=3", "a=3 b=3"] {
             assert!(!agree("a=3 b=3 c=2", wrong, &order), "{wrong}");
         }
+    }
+
+    #[test]
+    fn floats_that_differ_by_rounding_need_no_tie_broken() {
+        let cut = Cut::Last { by: Vec::new(), keys: vec![1, 0], skips: false };
+        assert!(agree("a=1 b=1 c=1", "d=1.00000000001 a=1 c=1", &Order { sorted_by: vec![1, 0], cut }));
     }
 
     #[test]

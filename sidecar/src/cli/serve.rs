@@ -54,7 +54,7 @@ pub async fn serve(shared: Arc<Shared>, config: Config, load: Loader) -> anyhow:
     servers.spawn(server::serve(listener, stop.clone(), move || doors.doors().admin.clone(), handle));
     loop {
         tokio::select! {
-            _ = hangup.recv() => drop(sidecar.clone().reload().await),
+            _ = hangup.recv() => drop(tokio::spawn(sidecar.clone().reload())),
             _ = interrupt.recv() => break,
             _ = terminate.recv() => break,
         }

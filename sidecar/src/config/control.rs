@@ -44,6 +44,11 @@ impl Control {
         self.never_metrics.iter().any(|never| metric.is_none_or(|metric| metric == never))
     }
 
+    /// Whether a table's name, as a query has it, is enough to tell that it is excluded.
+    pub fn excludes_name(&self, name: &[String]) -> bool {
+        self.never_tables.iter().any(|never| name.last() == Some(never) || name.join(".") == *never)
+    }
+
     pub fn excludes_table(&self, table: &TableRef) -> bool {
         self.never_tables.iter().any(|never| super::names_table(never, table))
     }

@@ -6,8 +6,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use foldhash::HashSet;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
+use parking_lot::Mutex;
 
 use crate::model::{Budget, Digest, Reservation, Result, Slice};
 
@@ -99,6 +101,7 @@ pub struct PaneStore {
     cache: Cache<Key, Entry, foldhash::fast::RandomState>,
     budget: Arc<Budget>,
     capacity: usize,
+    forgotten: Mutex<HashSet<SourceId>>,
 }
 
 impl PaneStore {
@@ -111,7 +114,12 @@ impl PaneStore {
             .eviction_policy(EvictionPolicy::lru())
             .weigher(|_, entry: &Entry| entry.bytes)
             .build_with_hasher(Default::default());
-        Self { cache, budget: Budget::new((memory as f64 * BUDGET_SHARE) as usize), capacity }
+        Self {
+            cache,
+            budget: Budget::new((memory as f64 * BUDGET_SHARE) as usize),
+            capacity,
+            forgotten: Mutex::default(),
+        }
     }
 
     /// How many bytes of panes stay resident.
@@ -183,7 +191,17 @@ impl PaneStore {
         self.tidy();
     }
 
+    /// Has the next tidying drop these sources' entries. Unlike all else here, a destructor may call this: any cache may
+    /// run the destructors of another's values in the middle of its own upkeep.
+    pub fn forget(&self, sources: impl IntoIterator<Item = SourceId>) {
+        self.forgotten.lock().extend(sources);
+    }
+
     pub fn tidy(&self) {
+        let forgotten = std::mem::take(&mut *self.forgotten.lock());
+        if !forgotten.is_empty() {
+            return self.purge(|key| forgotten.contains(&key.source));
+        }
         self.cache.run_pending_tasks();
     }
 }

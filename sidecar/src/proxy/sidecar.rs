@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio_rustls::TlsAcceptor;
@@ -94,6 +94,10 @@ impl Sidecar {
         let ((config, plugins), shared) = ((self.load)()?, self.generation().shared.clone());
         let fixed = current.fixed().into_iter().zip(config.fixed()).find(|(old, new)| old != new);
         ensure!(fixed.is_none(), "`{}` changes only with a restart", fixed.map_or("", |((key, _), _)| key));
+        let was_skipped = |what: &str| shared.plugins.skipped().iter().any(|old| old.what == what);
+        if let Some(broken) = plugins.skipped().iter().find(|new| !was_skipped(&new.what)) {
+            bail!("the plugin {} cannot be used: {}", broken.what, broken.cause);
+        }
         let is_new = (current.fingerprint, shared.plugins.fingerprint()) != (config.fingerprint, plugins.fingerprint());
         let doors = Doors::new(&config)?;
         let next = is_new

@@ -28,6 +28,7 @@ pub async fn keep_up<'a, F: Future<Output = Result<()>>>(
             let _ = off_thread(move || {
                 shared.plans.retire_idle();
                 tidy();
+                shared.store.tidy();
                 Ok(())
             })
             .await;

@@ -49,6 +49,10 @@ struct Lookup<'a>(&'a dyn Store, &'a Terms, &'a Control);
 
 impl Catalog for Lookup<'_> {
     fn table(&self, name: &[String]) -> Result<Arc<TableInfo>> {
+        // Looking a table up starts watching it.
+        if self.2.excludes_name(name) {
+            return Err(Reason::Excluded);
+        }
         let info = self.0.table(name, self.1)?;
         if self.2.excludes_table(&info.table) { Err(Reason::Excluded) } else { Ok(info) }
     }

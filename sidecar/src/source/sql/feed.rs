@@ -105,7 +105,7 @@ impl Feeds {
 
 impl Drop for Feeds {
     fn drop(&mut self) {
-        self.retire(|_| true);
+        self.panes.forget(self.feeds.get_mut().iter().map(|feed| feed.id));
     }
 }
 
