@@ -1,5 +1,7 @@
 //! Transom's own metrics.
 
+mod timings;
+
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -20,6 +22,7 @@ pub struct Metrics {
     pub generation: Gauge,
     pub archive: crate::archive::Meters,
     pub pushes: PushMeters,
+    pub timings: timings::Timings,
 }
 
 #[derive(Default)]
@@ -48,6 +51,14 @@ impl Metrics {
         self.reloads.get_or_create(&[("outcome", if has_succeeded { "applied" } else { "refused" })]).inc();
     }
 
+    pub fn requests(&self, route: &'static str, reason: &'static str) -> u64 {
+        self.requests.get(&[("route", route), ("reason", reason)]).map_or(0, |counter| counter.get())
+    }
+
+    pub fn audits(&self, verdict: &'static str) -> u64 {
+        self.audits.get(&[("verdict", verdict)]).map_or(0, |counter| counter.get())
+    }
+
     /// In the OpenMetrics text format.
     pub fn page(&self) -> Result<String, std::fmt::Error> {
         // An alert on a counter's increase misses a series that starts at 1.
@@ -68,6 +79,7 @@ impl Metrics {
         all.register("pushes", "Remote write requests, by the status of the reply", requests.clone());
         all.register("pushed_samples", "Pushed samples, by what became of them", samples.clone());
         all.register("reconciliations", "Comparisons of pushed samples with the store", reconciliations.clone());
+        self.timings.register(&mut all);
         encode(&mut page, &all).map(|()| page)
     }
 }

@@ -13,7 +13,7 @@ use crate::config::{self, Config};
 use crate::source::postgres::upstream as postgres;
 use crate::source::upstream::{Identity, Upstream};
 use crate::tls::Credentials;
-use crate::trial::{Client, Http, Store};
+use crate::trial::{Client, Http, LONGEST_REPLY, Store};
 
 pub type Clients = HashMap<Store, Client>;
 
@@ -81,7 +81,7 @@ impl Login {
             || parameters.iter().any(|(name, _)| name == "user" || name == "password");
         let identity = if has_credentials { Identity::Certificate } else { Identity::CertificateAndCredentials };
         let upstream = upstream.with_context(|| format!("[{store}]"))?;
-        Ok((store, Client::Http(Http { upstream, headers, parameters, identity })))
+        Ok((store, Client::Http(Http { upstream, headers, parameters, identity, longest_reply: LONGEST_REPLY })))
     }
 
     fn postgres_url(&self, url: &postgres::UpstreamUrl) -> postgres::UpstreamUrl {
@@ -102,7 +102,7 @@ impl Login {
         });
         let postgres = config.postgres.iter().map(|it| {
             let upstream = postgres_upstream(it, self.postgres_url(&it.upstream))?;
-            Ok((Store::Postgres, Client::Postgres(upstream)))
+            Ok((Store::Postgres, Client::Postgres { upstream, longest_reply: LONGEST_REPLY }))
         });
         prometheus.chain(clickhouse).chain(postgres).collect()
     }
@@ -113,7 +113,8 @@ impl Login {
             return self.http(store, Upstream::new(url, authorities, None, &ScopeKey::random()?));
         }
         let url = self.postgres_url(&url.to_owned().try_into().map_err(anyhow::Error::msg)?);
-        Ok((store, Client::Postgres(postgres::Upstream::new(url, authorities, None)?)))
+        let upstream = postgres::Upstream::new(url, authorities, None)?;
+        Ok((store, Client::Postgres { upstream, longest_reply: LONGEST_REPLY }))
     }
 
     /// `postgres` is the `upstream` whose role logs in, unless a flag names another.
@@ -124,8 +125,8 @@ impl Login {
     ) -> anyhow::Result<(Store, Client)> {
         match postgres.filter(|_| store == Store::Postgres) {
             Some(url) => {
-                let url = self.postgres_url(url).through(address);
-                Ok((store, Client::Postgres(postgres::Upstream::new(url, None, None)?)))
+                let upstream = postgres::Upstream::new(self.postgres_url(url).through(address), None, None)?;
+                Ok((store, Client::Postgres { upstream, longest_reply: LONGEST_REPLY }))
             }
             None => self.at_url(store, &format!("http://{address}"), None),
         }

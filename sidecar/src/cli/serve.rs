@@ -49,7 +49,7 @@ pub async fn serve(shared: Arc<Shared>, config: Config, load: Loader) -> anyhow:
     }
     // The admin listener comes last, so that it is ready only when all are.
     let (listener, doors, pages) = (bind("admin", admin).await?, sidecar.clone(), sidecar.clone());
-    let handle = move |request: http::Request<_>, peer| admin::handle(pages.clone(), request.into_parts().0, peer);
+    let handle = move |request, peer| admin::handle(pages.clone(), request, peer);
     sidecar.generation().start();
     servers.spawn(server::serve(listener, stop.clone(), move || doors.doors().admin.clone(), handle));
     loop {

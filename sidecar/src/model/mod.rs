@@ -6,6 +6,7 @@ mod labels;
 mod memory;
 mod pattern;
 mod reason;
+mod remedy;
 mod selector;
 mod table;
 mod time;

@@ -185,6 +185,11 @@ impl PaneStore {
         Ok(built)
     }
 
+    /// The key and the bytes of each resident entry. Looking does not count as a use.
+    pub fn inventory(&self) -> impl Iterator<Item = (Key, usize)> {
+        self.cache.iter().map(|(key, entry)| (*key, entry.bytes as usize))
+    }
+
     /// Drops the entries that can never be asked for again.
     pub fn purge(&self, is_dead: impl Fn(&Key) -> bool) {
         self.cache.iter().filter(|(key, _)| is_dead(key)).for_each(|(key, _)| self.cache.invalidate(&*key));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
+use super::front::Front;
 use super::{Shared, clickhouse, postgres, prometheus};
 use crate::config::Config;
 
@@ -13,6 +14,7 @@ pub struct Generation {
     pub prometheus: Option<Arc<prometheus::Proxy>>,
     pub clickhouse: Option<Arc<clickhouse::Proxy>>,
     pub postgres: Option<Arc<postgres::Proxy>>,
+    pub fronts: Vec<Front>,
     upkeep: parking_lot::Mutex<JoinSet<()>>,
 }
 
@@ -25,7 +27,7 @@ impl Generation {
         let postgres = config.postgres.as_ref().map(|it| postgres::Proxy::new(shared.clone(), it, queries));
         let (prometheus, clickhouse, postgres) =
             (prometheus.transpose()?, clickhouse.transpose()?, postgres.transpose()?);
-        Ok(Self { shared, prometheus, clickhouse, postgres, upkeep: Default::default() })
+        Ok(Self { shared, prometheus, clickhouse, postgres, fronts: Front::all(config), upkeep: Default::default() })
     }
 
     pub fn start(&self) {

@@ -1,6 +1,6 @@
 //! Accepts connections, up to a limit.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 /// A listener takes one connection for so much of `memory`.
 const MEMORY_PER_CONNECTION: u64 = 1 << 20;
+const PRIVATE_CONNECTIONS: usize = 8;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// So many clients at once are told why they are turned away, each for at most so long. Others are just closed.
 const REFUSALS: (usize, Duration) = (64, Duration::from_secs(1));
@@ -21,6 +22,8 @@ pub struct Listener {
     places: Arc<Semaphore>,
     refusals: Arc<Semaphore>,
     limit: usize,
+    /// Whom all its connections count as coming from.
+    on_behalf_of: Option<IpAddr>,
 }
 
 /// It counts against the limit until `place` is dropped.
@@ -34,8 +37,17 @@ impl Listener {
     pub async fn bind(section: &str, address: SocketAddr, memory: u64) -> anyhow::Result<Self> {
         let socket = TcpListener::bind(address).await;
         let socket = socket.with_context(|| format!("`{section}.listen`: cannot listen on {address}"))?;
-        let limit = (memory / MEMORY_PER_CONNECTION) as usize;
-        Ok(Self { socket, places: Semaphore::new(limit).into(), refusals: Semaphore::new(REFUSALS.0).into(), limit })
+        Ok(Self::on(socket, (memory / MEMORY_PER_CONNECTION) as usize, None))
+    }
+
+    /// On any free port of loopback, for connections that Transom itself makes on behalf of `peer`.
+    pub async fn private(peer: IpAddr) -> std::io::Result<Self> {
+        Ok(Self::on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, PRIVATE_CONNECTIONS, Some(peer)))
+    }
+
+    fn on(socket: TcpListener, limit: usize, on_behalf_of: Option<IpAddr>) -> Self {
+        let [places, refusals] = [limit, REFUSALS.0].map(|count| Semaphore::new(count).into());
+        Self { socket, places, refusals, limit, on_behalf_of }
     }
 
     pub fn address(&self) -> std::io::Result<SocketAddr> {
@@ -48,7 +60,7 @@ impl Listener {
             let accepted = stop.run_until_cancelled(self.socket.accept()).await?;
             match accepted.and_then(|(stream, peer)| stream.set_nodelay(true).map(|()| (stream, peer.ip()))) {
                 Ok((stream, peer)) => match self.places.clone().try_acquire_owned() {
-                    Ok(place) => return Some(Connection { stream, peer, place }),
+                    Ok(place) => return Some(Connection { stream, peer: self.on_behalf_of.unwrap_or(peer), place }),
                     Err(_) => self.refuse(stream, refusal),
                 },
                 Err(error) => {

@@ -4,13 +4,16 @@ pub mod admin;
 mod audit;
 pub mod clickhouse;
 mod forward;
+mod front;
 mod generation;
 mod headers;
+mod journal;
 pub mod listener;
 mod pace;
 mod plans;
 pub mod postgres;
 pub mod prometheus;
+mod reading;
 pub mod server;
 pub mod sidecar;
 pub mod sql;
@@ -41,6 +44,7 @@ pub struct Shared {
     pub accuracy: Vec<Accuracy>,
     control: Arc<ArcSwap<Control>>,
     auditor: Arc<audit::Auditor>,
+    journal: Arc<journal::Journal>,
     plans: plans::Plans,
 }
 
@@ -50,7 +54,7 @@ impl Shared {
         Self::after(None, config, plugins.into())
     }
 
-    /// The memory budget, the metrics, the controls and the audits pass from each generation to the next.
+    /// The memory budget, the metrics, the controls, the audits and the journal pass from each generation to the next.
     fn after(earlier: Option<&Self>, config: &Config, plugins: Arc<Registry>) -> anyhow::Result<Arc<Self>> {
         let (store, metrics, control, auditor) = match earlier {
             Some(it) => (it.store.clone(), it.metrics.clone(), it.control.clone(), it.auditor.clone()),
@@ -59,9 +63,21 @@ impl Shared {
                 (Arc::new(store), Arc::<Metrics>::default(), ArcSwap::from_pointee(control).into(), Arc::default())
             }
         };
+        let journal = earlier.map_or_else(|| journal::Journal::new(metrics.clone()), |it| it.journal.clone());
         let archive = Archive::open(&config.storage, &config.data_dir, store.clone(), metrics.archive.clone())?.into();
         let (max_staleness, accuracy, plans) = (config.max_staleness, config.accuracy.clone(), Default::default());
-        Ok(Arc::new(Self { store, archive, plugins, metrics, max_staleness, accuracy, control, auditor, plans }))
+        Ok(Arc::new(Self {
+            store,
+            archive,
+            plugins,
+            metrics,
+            max_staleness,
+            accuracy,
+            control,
+            auditor,
+            journal,
+            plans,
+        }))
     }
 
     fn control(&self) -> Arc<Control> {

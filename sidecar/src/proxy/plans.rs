@@ -8,6 +8,7 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
+use super::reading::Reading;
 use crate::model::{Digest, Reason};
 use crate::planner::{Choice, Demands};
 
@@ -46,6 +47,7 @@ pub struct Standing {
     choice: Option<(Digest, Instant, Arc<Choice>)>,
     /// How many of the choice's first candidates have turned out unable to answer.
     pub unable: usize,
+    pub reading: Option<Arc<Reading>>,
 }
 
 fn pause(failures: u32) -> Duration {
@@ -166,6 +168,12 @@ impl Plans {
 
     pub fn installed(&self) -> usize {
         self.standings.iter().filter(|(_, standing)| standing.lock().is_installed).count()
+    }
+
+    /// Of the installed plans that have run.
+    pub fn readings(&self) -> Vec<Arc<Reading>> {
+        let reading = |standing: &Standing| standing.reading.clone().filter(|_| standing.is_installed);
+        self.standings.iter().filter_map(|(_, standing)| reading(&standing.lock())).collect()
     }
 
     pub fn retire_idle(&self) {

@@ -12,13 +12,12 @@ use crate::model::Value;
 use crate::source::upstream::{Identity, Upstream};
 
 /// A reply is held whole, and takes several times its size once it is read into rows.
-pub(super) const LONGEST_REPLY: usize = 64 << 20;
-pub(super) const TOO_LONG: &str = "the reply is longer than 64 MiB";
+pub const LONGEST_REPLY: usize = 64 << 20;
 const LONGEST_COMPLAINT: usize = 300;
 
 pub enum Client {
     Http(Http),
-    Postgres(crate::source::postgres::upstream::Upstream),
+    Postgres { upstream: crate::source::postgres::upstream::Upstream, longest_reply: usize },
 }
 
 pub struct Http {
@@ -27,11 +26,16 @@ pub struct Http {
     /// Added to the URL of each request.
     pub parameters: Vec<(String, String)>,
     pub identity: Identity,
+    pub longest_reply: usize,
+}
+
+pub(super) fn too_long(longest_reply: usize) -> String {
+    format!("the reply is longer than {}", bytesize::ByteSize(longest_reply as u64))
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// To the store itself.
+    /// To the store itself, or through a Transom that is to forward it.
     Direct,
     Usual,
     /// Transom builds the panes first.
@@ -120,7 +124,7 @@ impl Http {
         let mut reply = request.send().await.map_err(failed).map_err(anyhow::Error::msg)?;
         let mut page = Page { status: reply.status(), headers: reply.headers().clone(), body: Vec::new() };
         while let Some(chunk) = reply.chunk().await.map_err(failed).map_err(anyhow::Error::msg)? {
-            ensure!(page.body.len() + chunk.len() <= LONGEST_REPLY, TOO_LONG);
+            ensure!(page.body.len() + chunk.len() <= self.longest_reply, too_long(self.longest_reply));
             page.body.extend_from_slice(&chunk);
         }
         Ok(page)
@@ -173,7 +177,9 @@ impl Client {
         let asking = async {
             match self {
                 Self::Http(http) => http.ask(query, mode).await,
-                Self::Postgres(upstream) => postgres::ask(upstream, &query.text, mode, timeout).await,
+                Self::Postgres { upstream, longest_reply } => {
+                    postgres::ask(upstream, &query.text, mode, timeout, *longest_reply).await
+                }
             }
         };
         let reply = tokio::time::timeout(timeout, asking).await;

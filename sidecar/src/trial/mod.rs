@@ -8,16 +8,26 @@ mod judge;
 mod postgres;
 mod reading;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub use client::{Answer, Client, Http, Label, Mode, Reply, Rows};
+pub use client::{Answer, Client, Http, LONGEST_REPLY, Label, Mode, Reply, Rows};
 pub use judge::{Outcome, Trial, Verdict};
 pub use reading::check_reads_only;
 
 use crate::model::{Millis, Time};
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, strum::Display, strum::EnumString, strum::IntoStaticStr,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Deserialize,
+    Serialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 
-use super::client::{Answer, LONGEST_REPLY, Label, Mode, Reply, Rows, TOO_LONG};
+use super::client::{Answer, Label, Mode, Reply, Rows, too_long};
 use crate::model::Value;
 use crate::source::postgres::batch::{self, Batch, Format, Replies};
 use crate::source::postgres::upstream::Upstream;
@@ -14,14 +14,25 @@ use crate::sql::postgres::Script;
 /// The ids of `float4` and `float8`.
 const FLOATS: [u32; 2] = [700, 701];
 
-pub async fn ask(upstream: &Upstream, text: &str, mode: Mode, timeout: Duration) -> anyhow::Result<Reply> {
+pub async fn ask(
+    upstream: &Upstream,
+    text: &str,
+    mode: Mode,
+    timeout: Duration,
+    longest_reply: usize,
+) -> anyhow::Result<Reply> {
     let Script { prelude, start } = Script::split(text).ok().context("the statement cannot be read")?;
     let mut link = upstream.log_in_as_caller(&upstream.url.database).await?;
+    let wish = match mode {
+        Mode::Direct => "bypass",
+        Mode::Usual => "",
+        Mode::Wait => "wait",
+    };
     // A transaction of its own would have Transom forward the query. These come last, so that nothing undoes them.
     let own = [
         "SET default_transaction_read_only = on".into(),
         format!("SET statement_timeout = {}", timeout.as_millis().min(i32::MAX as u128)),
-        format!("SET transom.mode = '{}'", if mode == Mode::Wait { "wait" } else { "" }),
+        format!("SET transom.mode = '{wish}'"),
     ];
     for setting in prelude.iter().chain(&own) {
         link.run(&single(setting)).await?;
@@ -31,7 +42,7 @@ pub async fn ask(upstream: &Upstream, text: &str, mode: Mode, timeout: Duration)
     link.output.extend_from_slice(&batch.bytes);
     while !replies.is_complete() {
         let message = link.receive().await?;
-        ensure!(!message.is_cut() && replies.size <= LONGEST_REPLY, TOO_LONG);
+        ensure!(!message.is_cut() && replies.size <= longest_reply, too_long(longest_reply));
         replies.add(&message);
     }
     let took = sent.elapsed();

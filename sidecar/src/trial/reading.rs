@@ -20,7 +20,7 @@ const EFFECTS: &str = "dblink lo_ lowrite nextval setval set_config query_to_xml
     generateserialid executable";
 
 impl Store {
-    pub(super) fn dialect(self) -> Option<Box<dyn Dialect>> {
+    pub fn dialect(self) -> Option<Box<dyn Dialect>> {
         match self {
             Self::Prometheus => None,
             Self::ClickHouse => Some(Box::new(ClickHouse::default())),

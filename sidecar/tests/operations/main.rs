@@ -4,5 +4,6 @@ mod admin;
 mod audit;
 mod controls;
 mod overload;
+mod page;
 mod reload;
 mod setup;

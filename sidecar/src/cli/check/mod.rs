@@ -149,7 +149,9 @@ async fn examine(options: &Options, settings: &Settings, notes: &mut Notes) -> a
         let probing = async {
             match (store, client, &config.postgres) {
                 (Store::Prometheus, Client::Http(http), _) => prometheus::probe(http, &url, notes).await,
-                (_, Client::Postgres(caller), Some(section)) => postgres::probe(caller, section, notes).await,
+                (_, Client::Postgres { upstream: caller, .. }, Some(section)) => {
+                    postgres::probe(caller, section, notes).await
+                }
                 _ => clickhouse::probe(client, &url, notes).await,
             }
         };

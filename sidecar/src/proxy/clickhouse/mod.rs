@@ -23,6 +23,7 @@ use self::from_panes::{Call, Opened};
 use self::request::Request;
 use super::audit::{self, Occasion};
 use super::headers::{Mode, Route, wishes};
+use super::journal::{Passage, is_select};
 use super::pace::Pace;
 use super::sql::{Audited, Declared, Patience};
 use super::{Response, Shared, forward, off_thread, response};
@@ -32,6 +33,7 @@ use crate::source::clickhouse::Server;
 use crate::source::upstream::{Identity, Upstream};
 use crate::sql::LONGEST_QUERY;
 use crate::sql::clickhouse::{ClickHouse, rename_calls};
+use crate::trial::Store;
 
 const MOST_SCOPES: u64 = 1024;
 const BUILDS_AT_ONCE: usize = 2;
@@ -75,11 +77,18 @@ impl Proxy {
     }
 
     pub async fn handle(self: Arc<Self>, request: http::Request<Incoming>, peer: IpAddr) -> Response {
-        let (route, response) = self.route(request, peer).await;
+        let mut passage = self.shared.journal.begin(Store::ClickHouse);
+        let (route, response) = self.route(request, peer, &mut passage).await;
+        passage.end(&route, response.status().is_success());
         route.mark(response, &self.shared.metrics)
     }
 
-    async fn route(self: &Arc<Self>, request: http::Request<Incoming>, peer: IpAddr) -> (Route, Response) {
+    async fn route(
+        self: &Arc<Self>,
+        request: http::Request<Incoming>,
+        peer: IpAddr,
+        passage: &mut Passage,
+    ) -> (Route, Response) {
         let (head, body) = request.into_parts();
         let parameters = request::parameters(&head);
         // A certificate can itself be a user's password here, so beyond loopback none of Transom's identity is lent.
@@ -113,6 +122,7 @@ impl Proxy {
             false => off_thread(read).await,
         };
         let call = request.map(|request| self.call(request, identity, wishes));
+        record(passage, &call, &head, &body);
         let reason = match &call {
             Ok(call) => match self.answer(call).await {
                 Ok(answered) => return answered,
@@ -120,6 +130,7 @@ impl Proxy {
             },
             Err(reason) => *reason,
         };
+        passage.is_forwarded(reason);
         // The store wants the length of a POST, even of an empty one.
         let (sent, body) = (Instant::now(), (!body.is_empty() || head.method == Method::POST).then(|| body.into()));
         let (route, response) = self.forward(head, body, identity, reason).await;
@@ -184,5 +195,19 @@ impl Proxy {
     ) -> (Route, Response) {
         let failure = |status, cause: &str| response(status, TEXT, format!("{cause}\n"));
         forward::pass_on(&self.server.upstream, head, body, identity, reason, failure).await
+    }
+}
+
+fn record(passage: &mut Passage, call: &Result<Arc<Call>>, head: &Parts, body: &[u8]) {
+    match call {
+        Ok(call) => {
+            passage.is_of(&call.ask.statement.text);
+            passage.is_planned(call.ask.statement.shape, &call.ask.standing);
+        }
+        Err(Reason::NotAQuery | Reason::Internal) => {}
+        Err(_) => {
+            let text = request::text(&head.headers, &request::parameters(head), body);
+            text.iter().filter(|text| is_select(text)).for_each(|text| passage.is_of(text));
+        }
     }
 }

@@ -66,18 +66,29 @@ pub fn may_be_a_query(headers: &HeaderMap, parameters: &Pairs) -> bool {
     !is_form && (!start.first().is_some_and(u8::is_ascii_alphabetic) || starts_with("select") || starts_with("with"))
 }
 
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>> {
+    headers.get(name).map(|value| value.to_str().map_err(|_| Reason::Unparsed)).transpose()
+}
+
+fn switch(parameters: &Pairs, name: &str) -> Result<bool> {
+    match value(parameters, name) {
+        None | Some("0") => Ok(false),
+        Some("1") => Ok(true),
+        Some(_) => Err(Reason::Unparsed),
+    }
+}
+
+/// The statement, from the URL and the body.
+pub fn text(headers: &HeaderMap, parameters: &Pairs, body: &[u8]) -> Result<String> {
+    let encoding = header(headers, CONTENT_ENCODING.as_str())?;
+    let body = compression::decoded(body, encoding, switch(parameters, "decompress")?)?;
+    let body = str::from_utf8(&body).map_err(|_| Reason::NotAQuery)?;
+    Ok(value(parameters, "query").map_or_else(|| body.into(), |start| format!("{start}\n{body}")))
+}
+
 impl Request {
     pub fn read(headers: &HeaderMap, parameters: &Pairs, body: &[u8]) -> Result<Self> {
-        let header =
-            |name: &str| headers.get(name).map(|value| value.to_str().map_err(|_| Reason::Unparsed)).transpose();
-        let switch = |name| match value(parameters, name) {
-            None | Some("0") => Ok(false),
-            Some("1") => Ok(true),
-            Some(_) => Err(Reason::Unparsed),
-        };
-        let body = compression::decoded(body, header(CONTENT_ENCODING.as_str())?, switch("decompress")?)?;
-        let body = str::from_utf8(&body).map_err(|_| Reason::NotAQuery)?;
-        let text = value(parameters, "query").map_or_else(|| body.into(), |start| format!("{start}\n{body}"));
+        let (text, header) = (text(headers, parameters, body)?, |name| header(headers, name));
         let bound = bind_parameters(&text, |name| value(parameters, &format!("param_{name}")).map(Into::into))?;
         let statement = Statement::parse(&bound, &ClickHouse::default())?;
         // The store reads parameters before the query's own settings apply.
@@ -125,7 +136,7 @@ impl Request {
             revision: revision.transpose()?,
             query_id: value(parameters, "query_id").or(header(QUERY_ID_HEADER)?).map(Into::into),
             timeout: seconds.transpose()?.and_then(|n| Duration::try_from_secs_f64(n).ok()).filter(|n| !n.is_zero()),
-            wants_frames: switch("compress")?,
+            wants_frames: switch(parameters, "compress")?,
             accepts_gzip: header(ACCEPT_ENCODING.as_str())?
                 .is_some_and(|list| list.split(',').any(|one| one.trim() == "gzip")),
             statement: statement.into(),

@@ -16,10 +16,12 @@ use crate::config::{Control, Operation};
 use crate::model::{Digest, Reason, Result};
 use crate::proxy::audit::Occasion;
 use crate::proxy::headers::Route;
+use crate::proxy::journal::{Passage, outline};
 use crate::proxy::off_thread;
 use crate::proxy::plans::COSTLY;
 use crate::source::postgres::line::{Line, Urgency};
 use crate::source::postgres::wire::write_report;
+use crate::trial::Store;
 
 const MOST_OUTLINES: usize = 256;
 const MOST_TABLES: usize = 4;
@@ -40,6 +42,8 @@ pub struct Asking {
     control: Option<Arc<Control>>,
     tables: Vec<String>,
     forwarded: Option<Forwarded>,
+    /// Of the aggregate that the store is running.
+    passage: Option<Passage>,
     /// Each warming on this session holds one.
     warmings: Arc<()>,
 }
@@ -54,21 +58,20 @@ impl Session {
     /// Answers or forwards the request in the first `len` bytes of the client's input.
     pub(super) async fn consider(&mut self, len: usize) -> io::Result<()> {
         let is_idle = self.relay.traffic.is_idle().then_some(()).ok_or(Reason::InTransaction);
-        let request = match self
-            .follow_changes()
-            .and(is_idle)
-            .and_then(|()| Request::read(&self.relay.client.input[..len], &self.relay.traffic))
-        {
+        let mut passage = self.proxy.shared.journal.begin(Store::Postgres);
+        let request = Request::read(&self.relay.client.input[..len], &self.relay.traffic);
+        let is_whole = request.as_ref().map(|request| passage.is_of(&request.text)).is_ok();
+        let request = match self.follow_changes().and(is_idle).and(request) {
             Ok(request) => request,
             Err(reason) => {
-                self.relay.forward(reason, false);
+                self.forward(reason, is_whole.then_some(passage));
                 return Ok(());
             }
         };
         if std::mem::take(&mut self.relay.traffic.has_new_wish) || own_setting(request.text.as_bytes()).is_some() {
             self.asking.outlines.clear();
         }
-        let outline = Digest::of(Vec::from_iter(request.text.bytes().filter(|byte| !byte.is_ascii_digit())));
+        let outline = outline(&request.text);
         let tried = match self.asking.outlines.get(&outline) {
             Some(&Some(reason)) => Some((Outcome::Forwarded(reason), None)),
             _ => self.attempt(request).await?,
@@ -77,20 +80,32 @@ impl Session {
             self.refuse(len, "57014", "canceling statement due to user request");
             return Ok(());
         };
+        asked.iter().for_each(|asked| passage.is_under(&asked.ask.standing));
         match outcome {
             Outcome::Answered { instead, rows, route } => {
                 if let (Route::Panes(None), Some(asked)) = (&route, asked) {
                     self.proxy.consider_audit(asked, Occasion::Answered);
                 }
+                passage.end(&route, true);
                 self.relay.answer(len, instead, rows, route)
             }
-            Outcome::Refused(cause) => self.refuse(len, "22023", &cause),
+            Outcome::Refused(cause) => {
+                passage.end(&Route::Refused, false);
+                self.refuse(len, "22023", &cause)
+            }
             Outcome::Forwarded(reason) => {
                 self.asking.forwarded = Some(Forwarded { outline, reason, sent: Instant::now(), asked });
-                self.relay.forward(reason, true);
+                self.forward(reason, Some(passage));
             }
         }
         Ok(())
+    }
+
+    /// A query that has a passage is timed.
+    fn forward(&mut self, reason: Reason, mut passage: Option<Passage>) {
+        passage.iter_mut().for_each(|passage| passage.is_forwarded(reason));
+        self.relay.forward(reason, passage.is_some());
+        self.asking.passage = passage;
     }
 
     /// Takes up the generation and the controls that are now in force. Fails if nothing is to be tried under them.
@@ -135,6 +150,7 @@ impl Session {
 
     /// Called when a query that `consider` forwarded has ended.
     pub(super) fn learn(&mut self, has_succeeded: bool) {
+        self.asking.passage.take().into_iter().for_each(|passage| passage.finish(has_succeeded));
         let Some(Forwarded { outline, reason, sent, asked }) = self.asking.forwarded.take() else { return };
         let (took, outlines) = (sent.elapsed(), &mut self.asking.outlines);
         if outlines.len() >= MOST_OUTLINES {

@@ -18,6 +18,7 @@ use crate::plan::{Anchor, Plan, Semantics};
 use crate::planner::{Guarantee, store_time};
 use crate::promql::WARNING;
 use crate::proxy::headers::Mode;
+use crate::proxy::reading::{Reading, Stretch};
 use crate::source::prometheus::{Allowance, FeedScan, Scope, Session, Sources, Stamp};
 
 /// The share of the store's time that an ask may spend on loading, when that time is measured and when estimated.
@@ -84,7 +85,8 @@ impl Proxy {
         let (store, plugins, deadline) =
             (shared.store.clone(), shared.plugins.clone(), ask.arrived.checked_add(timeout));
         let context = Context { store, plugins, cancelled: cancelled.clone(), deadline, accumulates: true };
-        let sources = scope.sources(&plan.reads(grid, &semantics), patience == Patience::Builds)?;
+        let reads = plan.reads(grid, &semantics);
+        let sources = scope.sources(&reads, patience == Patience::Builds)?;
         let planning = Planning::new(shared, &context, Some(&sources), ask.key);
         let measured = ask.standing.lock().store_time;
         let spared = measured.unwrap_or_else(|| store_time(plan, grid, &semantics, &planning));
@@ -115,7 +117,12 @@ impl Proxy {
             outcome = attempt.reply(grid, candidate.guarantee.as_ref()).map(|body| (body, candidate.guarantee.clone()));
             match outcome {
                 Err(Reason::NoGuarantee | Reason::OverBudget) => ask.standing.lock().unable = place + 1,
-                _ => break,
+                Err(_) => break,
+                Ok(_) => {
+                    let reading = Reading::new(&ask.query.text, &choice, place, Stretch::of_series(&reads, &scans));
+                    ask.standing.lock().reading = Some(reading);
+                    break;
+                }
             }
         }
         if outcome.is_ok() {

@@ -35,12 +35,14 @@ use self::routing::Ask;
 use self::scopes::Scopes;
 use self::upkeep::Declared;
 use super::headers::{Mode, Route, wishes};
+use super::journal::Passage;
 use super::pace::Pace;
 use super::{Response, Shared, forward, off_thread};
 use crate::config;
 use crate::model::{Digest, Reason, Result};
 use crate::promql::{Dialect, LONGEST_QUERY, Query};
 use crate::source::prometheus::{Census, Identity, Prometheus, Upstream};
+use crate::trial::Store;
 
 /// Room for the longest query with every byte escaped.
 const LONGEST_FORM: usize = 4 * LONGEST_QUERY;
@@ -100,11 +102,18 @@ impl Proxy {
         if let Some(receiver) = self.receiver.as_ref().filter(|_| request.uri().path() == receiver::PATH) {
             return receiver.handle(request).await;
         }
-        let (route, response) = self.route(request, peer).await;
+        let mut passage = self.shared.journal.begin(Store::Prometheus);
+        let (route, response) = self.route(request, peer, &mut passage).await;
+        passage.end(&route, response.status().is_success());
         route.mark(response, &self.shared.metrics)
     }
 
-    async fn route(self: &Arc<Self>, request: Request<Incoming>, peer: IpAddr) -> (Route, Response) {
+    async fn route(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        peer: IpAddr,
+        passage: &mut Passage,
+    ) -> (Route, Response) {
         let (arrived, upstream, (head, body)) = (Instant::now(), &self.prometheus.upstream, request.into_parts());
         let identity = upstream.identity_for(peer, &head.headers).await;
         let is_range = match (&head.method, upstream.unprefixed(head.uri.path())) {
@@ -126,11 +135,13 @@ impl Proxy {
         let gzip = encode::wants_gzip(&head.headers);
         let ask = match Params::read(&head, &form, is_range) {
             Ok(params) => {
+                passage.is_of(&params.query);
                 let caller = upstream.caller(&head.headers, &params.foreign, identity);
                 Ask::new(self, params, caller, (mode, granted), gzip, arrived).await
             }
             Err(reason) => Err(reason),
         };
+        ask.iter().for_each(|ask| passage.is_planned((ask.query.shape, is_range), &ask.standing));
         let reason = match &ask {
             Ok(ask) => match self.answer_client(ask).await {
                 Ok(answered) => return answered,
@@ -138,6 +149,7 @@ impl Proxy {
             },
             Err(reason) => *reason,
         };
+        passage.is_forwarded(reason);
         let mut lesson = Lesson { proxy: self, ask: ask.ok(), reason, sent: Instant::now(), is_complete: false };
         let (route, response) = self.forward(head, (!form.is_empty()).then(|| form.into()), identity, reason).await;
         self.pace.note_reply(response.status());

@@ -15,6 +15,7 @@ use crate::plan::{Op, Plan, Relation, Rollup};
 use crate::planner::{Choice, Guarantee, TableSetting, choose_for_tables};
 use crate::proxy::Shared;
 use crate::proxy::headers::Granted;
+use crate::proxy::reading::{Reading, Stretch};
 use crate::source::Allowance;
 use crate::source::interest::Interest;
 use crate::source::sql::{Feeds, Store, Terms};
@@ -147,6 +148,9 @@ impl Scope {
                 Err(_) => break,
                 Ok(_) if ask.is_audit => break,
                 Ok(_) => {
+                    let (text, now) = (&ask.statement.text[..ask.statement.end], self.feeds.store.now());
+                    let reading = Reading::new(text, &choice, place, Stretch::of_tables(&tables, now));
+                    ask.standing.lock().reading = Some(reading);
                     self.follow(ask.key, &candidate.plan, &lowered.windows, ask.spared());
                     break;
                 }
