@@ -2,7 +2,7 @@
 
 mod timings;
 
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::prometheus_text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -59,7 +59,7 @@ impl Metrics {
         self.audits.get(&[("verdict", verdict)]).map_or(0, |counter| counter.get())
     }
 
-    /// In the OpenMetrics text format.
+    /// In Prometheus's text format. `promtool` does not read OpenMetrics' names of counters.
     pub fn page(&self) -> Result<String, std::fmt::Error> {
         // An alert on a counter's increase misses a series that starts at 1.
         drop(self.audits.get_or_create(&[("verdict", "disagreed")]));

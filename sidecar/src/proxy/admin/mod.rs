@@ -12,6 +12,7 @@ use std::sync::Arc;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderName, HeaderValue, Method, Request, StatusCode};
 use hyper::body::Incoming;
+use prometheus_client::encoding::prometheus_text;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
@@ -24,7 +25,6 @@ use crate::sql::LONGEST_QUERY;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const OPEN_PAGES: [&str; 3] = ["/-/ready", "/-/healthy", "/metrics"];
 const PAGES: &str = "GET / for the status page, /-/ready, /-/healthy, /metrics, /-/mode, /-/audits, /-/status or /-/plans; \
     or POST /-/reload, /-/purge or /-/mode?to=MODE.";
@@ -126,7 +126,7 @@ fn metrics(shared: &Shared) -> Response {
     shared.metrics.pane_bytes.set(shared.store.held_bytes() as i64);
     shared.metrics.plans.set(shared.plans.installed() as i64);
     match shared.metrics.page() {
-        Ok(page) => response(StatusCode::OK, OPEN_METRICS, page),
+        Ok(page) => response(StatusCode::OK, prometheus_text::CONTENT_TYPE, page),
         Err(error) => say(StatusCode::INTERNAL_SERVER_ERROR, error),
     }
 }
