@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -14,9 +15,11 @@ use crate::proxy::sidecar::Sidecar;
 use crate::proxy::{Shared, server};
 use crate::trial::Store;
 
-/// Stores no panes, and makes no file in another user's `data_dir`, where the server could not then write to it.
+/// Stores no panes. The crash markers of plugins go to the user's own folder unless `data_dir` is this user's Transom's,
+/// since a server could not write to what another user has made there.
 pub fn set_apart(config: &mut Config) {
-    if !config.data_dir.metadata().is_ok_and(|folder| folder.uid() == rustix::process::geteuid().as_raw()) {
+    let is_own = |folder: &Path| folder.metadata().is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw());
+    if !(is_own(&config.data_dir.join("plugins")) || is_own(&config.data_dir) && config.check_data_dir().is_ok()) {
         config.data_dir = Config::default().data_dir;
     }
     config.storage.max_size = ByteSize(0);

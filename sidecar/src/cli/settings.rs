@@ -69,3 +69,41 @@ pub fn load_plugins(config: &Config) -> anyhow::Result<Registry> {
     crate::promql::declare_operators(&plugins)?;
     Ok(plugins)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every setting that has a default which `config.toml` can show.
+    fn defaults(text: &str) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let it = Config::load(Some(file.path()), &[]).unwrap();
+        let (prometheus, clickhouse, postgres) = (it.prometheus.unwrap(), it.clickhouse.unwrap(), it.postgres.unwrap());
+        let all: &[&dyn std::fmt::Debug] = &[
+            &(it.memory, it.max_staleness, it.log_format as u8, it.admin.listen, it.storage.max_size, it.control),
+            &(prometheus.listen, prometheus.recheck, prometheus.idle),
+            &(clickhouse.listen, clickhouse.idle),
+            &(postgres.listen, postgres.idle, postgres.max_slot_lag),
+        ];
+        format!("{all:#?}")
+    }
+
+    #[test]
+    fn config_toml_shows_the_defaults() {
+        let text = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../config.toml")).unwrap();
+        let setting = regex::Regex::new(r"\A(?:# )?(\[.*\]\z|\w+ = .*)").unwrap();
+        let lines = text.lines().filter_map(|line| Some(setting.captures(line)?.get(1)?.as_str()));
+        let is_example = |line: &str| ["default:", "_file =", "...", "token ="].iter().any(|sign| line.contains(sign));
+        let (mut shown, mut bare, mut is_wanted) = (String::new(), String::new(), true);
+        for line in lines.filter(|line| !is_example(line)) {
+            if line.starts_with('[') {
+                is_wanted = !line.starts_with("[[") && !line.contains('.');
+            }
+            let is_needed = line.starts_with('[') || line.starts_with("upstream");
+            shown.extend(is_wanted.then(|| format!("{line}\n")));
+            bare.extend((is_wanted && is_needed).then(|| format!("{line}\n")));
+        }
+        assert_eq!(defaults(&shown), defaults(&bare));
+    }
+}

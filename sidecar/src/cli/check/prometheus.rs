@@ -19,14 +19,15 @@ pub(super) async fn probe(http: &Http, url: &str, notes: &mut Notes) -> anyhow::
         notes.ok("reachable", url);
         notes.refused(http.has_login(), &page.complaint());
         return Ok(());
-    } else if !is_answer {
+    } else if !is_answer || url.ends_with("/api/v1") {
         let fix = match page.complaint().contains("HTTPS") {
             true => "start `upstream` with https://",
             false => {
                 "`upstream` is the URL that /api/v1/query follows: with the store's prefix, and without /graph or /api/v1"
             }
         };
-        notes.fail("reachable", format_args!("{url} does not answer queries: {:.120}", page.complaint()), fix);
+        let cause = if is_answer { "its pages lie above that path".into() } else { page.complaint() };
+        notes.fail("reachable", format_args!("{url} is not the root of a Prometheus: {cause:.120}"), fix);
         return Ok(());
     }
     notes.ok("reachable", url);

@@ -108,7 +108,8 @@ pub fn query(scope: &Scope, panel: &Json, model: &Json, source: Source, written:
     let text = macros::expand(&scope, source, model, written.trim(), Times { range, interval })?;
     let code = masked(&text, source.store());
     // In a string, only Grafana's own names are surely variables: `label_replace` refers to its groups in the same way.
-    let in_strings = references(&text).filter(|(_, name, ..)| name.starts_with("__"));
+    let in_strings =
+        references(&text).filter(|(found, name, ..)| name.starts_with("__") && code[found.start()..].starts_with('\''));
     if let Some((found, name, field, _)) =
         references(&code).filter(|it| it.0.as_str().starts_with('$')).chain(in_strings).next()
     {
