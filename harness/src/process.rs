@@ -17,6 +17,7 @@ use crate::{eventually, secs};
 
 pub struct Process {
     child: Child,
+    command: Command,
     folder: TempDir,
 }
 
@@ -36,20 +37,32 @@ impl fmt::Display for Ended {
 impl Process {
     /// Runs `command` in `folder`, and returns once `probe` succeeds.
     pub(crate) fn start(mut command: Command, folder: TempDir, probe: impl Fn() -> Result<()>) -> Result<Process> {
-        let name = command.get_program().display().to_string();
         let log = File::create(folder.path().join("log"))?;
         command.current_dir(&folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let mut process = Process { child: command.spawn().with_context(|| format!("cannot run {name}"))?, folder };
-        let exit = eventually(secs(60), || match process.child.try_wait()? {
+        let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        let mut process = Process { child, command, folder };
+        process.await_ready(probe).map(|()| process)
+    }
+
+    /// Kills the process if it still runs, and runs its command again in the same folder. The log goes on.
+    pub fn start_again(&mut self, probe: impl Fn() -> Result<()>) -> Result<()> {
+        self.kill();
+        self.child = self.command.spawn()?;
+        self.await_ready(probe)
+    }
+
+    fn await_ready(&mut self, probe: impl Fn() -> Result<()>) -> Result<()> {
+        let name = self.command.get_program().display().to_string();
+        let exit = eventually(secs(60), || match self.child.try_wait()? {
             None => probe().map(|()| None),
             exit => Ok(exit),
         });
         match exit {
-            Ok(None) => Ok(process),
+            Ok(None) => Ok(()),
             Ok(Some(status)) => {
-                Err(anyhow!(Ended { status, log: process.log() }).context(format!("{name} did not start")))
+                Err(anyhow!(Ended { status, log: self.log() }).context(format!("{name} did not start")))
             }
-            Err(error) => bail!("{name} did not get ready: {error:#}\n{}", process.log()),
+            Err(error) => bail!("{name} did not get ready: {error:#}\n{}", self.log()),
         }
     }
 

@@ -1,13 +1,15 @@
-//! Shows Transom beside a real Prometheus and a real ClickHouse, and leaves them running to be tried.
+//! Shows Transom beside a real Prometheus, ClickHouse and PostgreSQL, and leaves them running to be tried.
 
 use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::Result;
+use transom_harness::postgres::Address;
 use transom_harness::{Ask, Fleet, Kind, Pair, Reply, Row, Time, hours, millis, mins, same_answer, secs};
 
 use crate::clickhouse::{QUERIES, Site};
-use crate::interrupt;
 use crate::site::{self, Binary, in_millis};
+use crate::{interrupt, postgres};
 
 const SHOWN_ROWS: usize = 5;
 
@@ -19,6 +21,9 @@ pub struct Options {
     /// Rows in ClickHouse
     #[arg(long, default_value_t = 10_000_000)]
     clickhouse_rows: u64,
+    /// Rows in PostgreSQL
+    #[arg(long, default_value_t = 2_000_000)]
+    postgres_rows: u64,
     /// Hours of history
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..))]
     hours: u64,
@@ -54,6 +59,12 @@ pub fn run(options: &Options) -> Result<()> {
 
     let mut clickhouse = Site::start(&config, options.clickhouse_rows, options.hours)?;
     QUERIES[..2].iter().try_for_each(|&case| show_sql(&mut clickhouse, case))?;
+    let mut postgres = postgres::Site::start(&config, options.postgres_rows, options.hours, 1)?;
+    postgres::QUERIES[..2].iter().try_for_each(|query| show_postgres(&mut postgres, query))?;
+    let (store, proxy) = (postgres.store.url(), Address::of(&postgres.transom)?.url("postgres"));
+    let query = postgres::QUERIES[0].replace("$W", &format!("at > now() - interval '{window} hours'"));
+    println!("\nPostgreSQL  {store}\nTransom     {proxy}\n\n  psql {proxy} -c \"{query}\" -c 'SHOW transom.route'");
+
     let (store, sql_url) = (clickhouse.store.client.url(), clickhouse.transom.client.url());
     let query = QUERIES[0].0.replace("$W", &format!("at > now() - INTERVAL {window} HOUR"));
     println!("\nClickHouse  {store}\nTransom     {sql_url}\n\n  curl -i {sql_url} -d '{query}'");
@@ -67,6 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
         interrupt::check()?;
         live.settled()?;
         clickhouse.catch_up()?;
+        postgres.catch_up()?;
         sleep(millis(500));
     }
 }
@@ -96,15 +108,29 @@ fn show(pair: &Pair, ask: &Ask, first: &Reply) -> Result<()> {
 fn show_sql(site: &mut Site, case: (&str, f64)) -> Result<()> {
     site.build(case.0)?;
     let trial = site.refresh(case)?;
-    let line = |direct: &str, accelerated: &str| println!("  {direct:<38}{accelerated:<38}");
-    let timed = |name: &str, reply: &Reply| format!("{name}, {} ms", in_millis(reply.elapsed));
-    println!("\n{}", site.at_present(case.0).text);
-    line(&timed("ClickHouse", &trial.direct), &timed("Transom", &trial.accelerated));
-    let [direct, accelerated] = [&trial.direct, &trial.accelerated].map(|reply| reply.text().replace('\t', "  "));
-    direct.lines().zip(accelerated.lines()).for_each(|(direct, accelerated)| line(direct, accelerated));
+    let sides = [&trial.direct, &trial.accelerated].map(|reply| (reply.elapsed, reply.text().replace('\t', "  ")));
+    show_rows(&site.at_present(case.0).text, "ClickHouse", sides);
     trial.verdict?;
     println!("  The same answer, by route `{}`.", trial.accelerated.header("x-transom-route").unwrap_or("none"));
     Ok(())
+}
+
+fn show_postgres(site: &mut postgres::Site, query: &str) -> Result<()> {
+    site.build(query)?;
+    let trial = site.refresh(query)?;
+    let sides = [&trial.direct, &trial.accelerated].map(|it| (it.elapsed, it.rows().join("\n").replace('|', "  ")));
+    show_rows(&site.at_present(query), "PostgreSQL", sides);
+    trial.verdict?;
+    println!("  The same answer, by route `{}`.", trial.route);
+    Ok(())
+}
+
+/// Prints the store's time and rows beside Transom's.
+fn show_rows(query: &str, store: &str, [direct, accelerated]: [(Duration, String); 2]) {
+    let line = |direct: &str, accelerated: &str| println!("  {direct:<38}{accelerated:<38}");
+    println!("\n{query}");
+    line(&format!("{store}, {} ms", in_millis(direct.0)), &format!("Transom, {} ms", in_millis(accelerated.0)));
+    direct.1.lines().zip(accelerated.1.lines()).for_each(|(direct, accelerated)| line(direct, accelerated));
 }
 
 fn newest(row: &Row) -> &str {

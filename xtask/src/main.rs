@@ -5,6 +5,7 @@ mod cargo;
 mod clickhouse;
 mod demo;
 mod interrupt;
+mod postgres;
 mod site;
 
 use anyhow::Result;

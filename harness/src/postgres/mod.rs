@@ -2,10 +2,12 @@
 
 mod judge;
 mod server;
+mod tap;
 mod tools;
 mod wire;
 
 pub use judge::{Pair, same_replies};
 pub use server::{Address, Bouncer, Postgres, PostgresOptions};
+pub use tap::Tap;
 pub use tools::tool;
 pub use wire::{Replies, Script, Session};

@@ -123,6 +123,12 @@ impl Postgres {
         self.address.url("postgres")
     }
 
+    /// With the same data, at the same address.
+    pub fn restart(&mut self) -> Result<()> {
+        self.stop()?;
+        self.process.start_again(|| self.address.connect().map(drop))
+    }
+
     /// Ends every session, and waits for the server to exit.
     pub fn stop(&mut self) -> Result<()> {
         self.process.signal(Signal::INT)?;

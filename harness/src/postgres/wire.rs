@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -182,6 +182,11 @@ impl Session {
         let [route, reason] = &self.run("SHOW transom.route; SHOW transom.reason")?[..] else { bail!("no route") };
         ensure!(route == if reason.is_empty() { "panes" } else { "upstream" }, "{route} with the reason `{reason}`");
         Ok(if reason.is_empty() { route } else { reason }.clone())
+    }
+
+    /// Ends the connection without a goodbye.
+    pub fn vanish(&self) -> Result<()> {
+        Ok(self.stream.get_ref().shutdown(Shutdown::Both)?)
     }
 
     /// Asks, on another connection, for the running query to be cancelled.

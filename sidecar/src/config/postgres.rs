@@ -22,6 +22,9 @@ pub struct Postgres {
     pub password_file: Option<PathBuf>,
     #[serde(default = "seconds::<900>", with = "humantime_serde")]
     pub idle: Duration,
+    /// How long a database is still watched after the last session that used its panes has ended.
+    #[serde(default = "seconds::<60>", with = "humantime_serde")]
+    pub release_after: Duration,
     #[serde(default = "usual_slot_lag")]
     pub max_slot_lag: ByteSize,
     #[serde(default)]
@@ -49,6 +52,7 @@ impl Postgres {
             ensure!(is_whole, "expected both `{prefix}cert_file` and `{prefix}key_file`, or neither");
         }
         ensure!(!self.idle.is_zero(), "`idle`: expected a duration above zero");
+        ensure!(!self.release_after.is_zero(), "`release_after`: expected a duration above zero");
         let has_schemas = self.append_only.iter().all(|declared| declared.table.contains('.'));
         ensure!(has_schemas, "`append_only.table`: expected a name with its schema, such as \"public.events\"");
         ensure!(

@@ -1,7 +1,8 @@
 //! No caller gets a row, or a count of rows, that the store would not give that caller.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use transom_harness::postgres::{Address, Postgres, Session};
+use transom_harness::{eventually, secs};
 
 use crate::setup::{Site, config, let_staleness_pass, windowed};
 
@@ -112,4 +113,39 @@ fn the_same_text_means_the_table_that_the_session_sees() -> Result<()> {
     drop(second);
     // The slot would stand in the way.
     pair.proxied.run("DROP DATABASE second").map(drop)
+}
+
+#[test]
+fn a_revoked_password_or_role_opens_no_panes() -> Result<()> {
+    let (mut site, query) = (site()?, windowed(ZONES));
+    site.admin.run("REVOKE SELECT ON events FROM east; GRANT auditor TO east")?;
+    let (mut east, mut west) = (site.waiting("east")?, site.waiting("West")?);
+    [&mut east, &mut west].into_iter().try_for_each(|pair| pair.check(&*query, "panes").map(drop))?;
+    site.admin.run("REVOKE auditor FROM east")?;
+    assert!(east.check(&*query, "refused")?.report(b'E').is_some());
+    for change in ["PASSWORD 'other'", "PASSWORD 'secret' VALID UNTIL '2000-01-01'", "VALID UNTIL 'infinity' NOLOGIN"] {
+        site.admin.run(&format!("ALTER USER \"West\" {change}"))?;
+        assert!(Session::open(site.proxy, "West", "secret", &[]).is_err(), "{change}");
+    }
+    // The store lets a session live on, for as long as its role does.
+    west.check(&*query, "panes")?;
+    site.admin.run("DROP OWNED BY \"West\"; DROP USER \"West\"")?;
+    assert!(west.agree(&*query)?.report(b'E').is_some());
+    Ok(())
+}
+
+#[test]
+fn without_its_own_role_transom_forwards() -> Result<()> {
+    let (mut site, query) = (site()?, windowed(ZONES));
+    let mut pair = site.waiting("east")?;
+    pair.check(&*query, "panes")?;
+    site.admin.run("ALTER USER watcher PASSWORD 'other'")?;
+    site.admin.run("SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity WHERE usename = 'watcher'")?;
+    site.admin.run("DELETE FROM events WHERE ok")?;
+    let_staleness_pass();
+    eventually(secs(30), || {
+        pair.check(&*query, "no-decoding").unwrap();
+        ensure!(site.transom.process.log().contains("password authentication failed"), "not refused yet");
+        Ok(())
+    })
 }

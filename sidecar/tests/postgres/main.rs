@@ -3,6 +3,7 @@
 mod access;
 mod changes;
 mod drivers;
+mod faults;
 mod meaning;
 mod plans;
 mod protocol;

@@ -97,3 +97,31 @@ fn corners_of_names_joins_and_numbers() -> Result<()> {
         .agree(&*windowed("SELECT bytes isnull, count(*) FROM events WHERE $W AND bytes = 7 GROUP BY bytes"))
         .map(drop)
 }
+
+#[test]
+fn sums_of_floats_overflow_as_the_stores_do() -> Result<()> {
+    let mut site = Site::start()?;
+    site.admin.run(
+        "CREATE TABLE big (at timestamptz, kind text, x float8);
+        INSERT INTO big SELECT timestamptz '2024-03-10' + step * place, kind, x FROM (VALUES
+            ('near', interval '1 s', ARRAY[1e308, 1e308]), ('far', '9 h', ARRAY[1e308, 1e308]),
+            ('back', '9 h', ARRAY[1e308, 1e308, -1.5e308]), ('fits', '9 h', ARRAY[8e307, 8e307]),
+            ('wide', '9 h', ARRAY[1e200, 3e200]), ('even', '9 h', ARRAY[1e200, -1e200]), ('close', '1 s', ARRAY[1e200, -1e200])
+        ) cases (kind, step, xs), unnest(xs) WITH ORDINALITY terms (x, place)",
+    )?;
+    let mut pair = site.waiting("postgres")?;
+    for (call, kind, overflows) in [
+        ("sum", "near", true),
+        ("sum", "far", true),
+        ("sum", "back", true),
+        ("sum", "fits", false),
+        ("avg", "wide", true),
+        ("avg", "even", true),
+        ("avg", "close", true),
+    ] {
+        let replies = pair.agree(&*windowed(&format!("SELECT {call}(x) FROM big WHERE $W AND kind = '{kind}'")))?;
+        assert_eq!(replies.report(b'E').is_some_and(|error| error.contains("overflow")), overflows, "{kind}");
+        assert_eq!(pair.proxied.route()? == "panes", !overflows, "{kind}");
+    }
+    Ok(())
+}

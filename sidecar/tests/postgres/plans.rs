@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use transom_harness::postgres::{Postgres, Session};
+use transom_harness::postgres::{Address, Pair, Postgres, Session};
 use transom_harness::{eventually, millis, secs};
 
 use crate::setup::{Site, await_activity, config, windowed};
@@ -124,5 +124,49 @@ fn explain_prints_the_plan_or_the_reason() -> Result<()> {
         assert!(String::from_utf8_lossy(&output.stdout).contains(expected), "{output:?}");
     }
     assert_eq!(site.reads()?, 0);
+    Ok(())
+}
+
+#[test]
+fn a_declared_query_has_panes_before_its_first_ask() -> Result<()> {
+    let (mut site, query) =
+        (Site::events()?, windowed("SELECT code, count(*) FROM events WHERE $W GROUP BY 1 ORDER BY 1"));
+    site.admin.run("CREATE USER ann PASSWORD 'secret'; GRANT SELECT ON events TO ann")?;
+    site.waiting("postgres")?.check(&*query, "panes")?;
+    let each = site.reads()?;
+    site.transom = config().table(&format!("[[query]]\nsql = {query:?}")).start(&site.store.url())?;
+    site.proxy = Address::of(&site.transom)?;
+    let await_builds = |count: u64| {
+        eventually(secs(60), || {
+            ensure!(site.reads()? == count * each, "not built yet");
+            Ok(())
+        })
+    };
+    // For the `upstream` role at once, and for another as soon as it has a session.
+    await_builds(1)?;
+    site.pair()?.check(&*query, "panes")?;
+    let open = |address| Session::open(address, "ann", "secret", &[]);
+    let mut pair = Pair { direct: open(site.store.address)?, proxied: open(site.proxy)? };
+    await_builds(2)?;
+    pair.check(&*query, "panes")?;
+    await_builds(2)
+}
+
+#[test]
+fn a_new_aggregation_takes_the_place_of_the_one_that_was_used_longest_ago() -> Result<()> {
+    let mut site = Site::start()?;
+    site.admin.run("CREATE TABLE m AS SELECT timestamptz '2024-03-10' AS at, 7 AS n")?;
+    let mut pair = site.waiting("postgres")?;
+    let mut reads_for = |limit: usize| {
+        let (before, day) = (site.reads()?, "at >= '2024-03-10' AND at < '2024-03-11'");
+        pair.check(&*format!("SELECT count(*) FROM m WHERE {day} AND n < {limit}"), "panes")?;
+        anyhow::Ok(site.reads()? - before)
+    };
+    for limit in (0..512).chain([0, 512]) {
+        reads_for(limit)?;
+    }
+    assert_eq!([reads_for(0)?, reads_for(512)?], [0, 0]);
+    // Following counts as use, and shuffles those that were asked close together.
+    assert!((1..100).any(|limit| reads_for(limit).unwrap() == 1));
     Ok(())
 }

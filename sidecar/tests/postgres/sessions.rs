@@ -101,10 +101,8 @@ fn a_query_that_waits_for_panes_can_be_cancelled_and_keeps_its_notifications() -
     let (mut pair, count) = (site.waiting("postgres")?, windowed("SELECT count(*) FROM events WHERE $W"));
     pair.agree("LISTEN news")?;
     pair.check(&*count, "panes")?;
-    let mut locker = site.store.address.connect()?;
-    locker.run("BEGIN; LOCK events")?;
-    pair.proxied.send(&count.as_str().into())?;
-    await_activity(&mut site.admin, "wait_event_type = 'Lock'")?;
+    pair.proxied.send(&format!("{count} AND md5(repeat(pod, 9000000)) > ''").as_str().into())?;
+    await_activity(&mut site.admin, "state = 'active' AND query LIKE '%AS c0%md5%GROUP BY ()'")?;
     site.admin.run("NOTIFY news")?;
     pair.proxied.cancel()?;
     let replies = pair.proxied.receive_until(b'Z', 1)?;
@@ -112,7 +110,6 @@ fn a_query_that_waits_for_panes_can_be_cancelled_and_keeps_its_notifications() -
     if !replies.tags().contains('A') {
         pair.proxied.receive_until(b'A', 1)?;
     }
-    locker.run("COMMIT")?;
     pair.direct.receive_until(b'A', 1)?;
     pair.check(&*count, "panes").map(drop)
 }
@@ -125,5 +122,22 @@ fn outsized_queries_are_forwarded() -> Result<()> {
     for term in [deep, vec!["1"; 1000].join("+"), format!("length('{}')", "x".repeat(100_000))] {
         pair.check(&*windowed(&format!("SELECT count(*), {term} FROM events WHERE $W")), "too-large")?.ok()?;
     }
+    Ok(())
+}
+
+/// Its predicate locks could make another session's write fail.
+#[test]
+fn panes_are_not_read_serializably_whatever_the_session_prefers() -> Result<()> {
+    let mut site = Site::events()?;
+    let (mut pair, count) = (site.waiting("postgres")?, windowed("SELECT count(*) FROM events WHERE $W"));
+    // Predicate locks last for as long as a transaction that overlaps them, and that could write.
+    site.admin.run("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1")?;
+    pair.proxied.run("SET default_transaction_isolation = serializable")?;
+    let locks = "SELECT count(*) > 0 FROM pg_locks WHERE mode = 'SIReadLock' AND relation = 'events'::regclass";
+    assert_eq!((pair.proxied.run(&count)?, pair.proxied.route()?), (pair.direct.run(&count)?, "panes".into()));
+    assert_eq!(pair.direct.run(locks)?, ["f"]);
+    pair.proxied.run("SET transom.mode = bypass")?;
+    pair.check(&*count, "bypass")?;
+    assert_eq!(pair.direct.run(locks)?, ["t"], "the store's own read takes them");
     Ok(())
 }

@@ -45,10 +45,17 @@ pub struct Asking {
     /// Of the aggregate that the store is running.
     passage: Option<Passage>,
     /// Each warming on this session holds one.
-    warmings: Arc<()>,
+    pub(super) warmings: Arc<()>,
+    /// In the scope of its last query.
+    presence: Option<Arc<()>>,
 }
 
 impl Asking {
+    /// Whether the store is running a query that only lacked panes, and so writes nothing.
+    pub fn is_reading(&self) -> bool {
+        self.forwarded.as_ref().is_some_and(|forwarded| forwarded.asked.is_some() && forwarded.reason == Reason::Cold)
+    }
+
     pub fn is_warming(&self) -> bool {
         Arc::strong_count(&self.warmings) > 1
     }
@@ -138,6 +145,7 @@ impl Session {
         let Some(tried) = self.serving(working).await? else { return Ok(None) };
         let (outcome, asked) = tried.unwrap_or((Outcome::Forwarded(Reason::Internal), None));
         if let Some(asked) = &asked {
+            self.asking.presence = Some(asked.view.presence());
             let names = asked.visit.tables.lock();
             let latest = &names[names.len().saturating_sub(MOST_TABLES)..];
             self.asking.tables = latest.iter().map(|(name, _)| name.clone()).collect();

@@ -128,6 +128,15 @@ impl Session {
         Ok(())
     }
 
+    /// For a session that has broken. Whoever waits for the same panes takes over at once, and the store stops reading.
+    async fn abandon(&mut self, running: Option<(Run, Errand)>, error: io::Error) -> io::Error {
+        self.waiting.clear();
+        if running.map(drop).is_some() {
+            let _ = self.proxy.postgres.upstream.cancel(&self.key).await;
+        }
+        error
+    }
+
     /// Runs the errands that come until `work` ends. Nothing if the client cancels it first.
     ///
     /// Errands that no client awaits run only while `work` seems to be stuck, since it may be waiting for their panes.
@@ -161,6 +170,10 @@ impl Session {
                 }
             })
             .await;
+            let ended = match ended {
+                Ok(ended) => ended,
+                Err(error) => return Err(self.abandon(running, error).await),
+            };
             if let Some((run, errand)) = running.take() {
                 // Transom has not cancelled this run yet, so the request was meant for the client's query.
                 let was_struck =
@@ -172,10 +185,10 @@ impl Session {
                 }
                 self.deliver(run, errand).await?;
                 if was_struck {
-                    return ended.map(|_| None);
+                    return Ok(None);
                 }
             }
-            if let Some(output) = ended? {
+            if let Some(output) = ended {
                 return Ok(output);
             }
         }
@@ -209,6 +222,9 @@ impl Session {
             if has_client { self.poll_client(context).map_ok(|()| true) } else { Poll::Pending }
         })
         .await;
-        self.deliver(run, errand).await.and(gave_way)
+        match gave_way {
+            Ok(gave_way) => self.deliver(run, errand).await.map(|()| gave_way),
+            Err(error) => Err(self.abandon(Some((run, errand)), error).await),
+        }
     }
 }

@@ -3,39 +3,21 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use tokio::sync::mpsc;
 
 use super::Proxy;
 use crate::config::Config;
-use crate::model::{Reason, Result};
+use crate::model::Result;
 use crate::planner::{Choice, Explanation};
 use crate::proxy::Shared;
-use crate::proxy::headers::{Granted, Mode};
+use crate::proxy::headers::Mode;
 use crate::proxy::sql::Patience;
-use crate::source::postgres::batch::Format;
-use crate::source::postgres::line::{Errand, Line, Urgency};
-use crate::source::postgres::probe::Probe;
-use crate::sql::Statement;
-use crate::sql::postgres::Postgres;
+use crate::source::postgres::line::Line;
 
 /// No panes are filled.
 pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow::Result<Explanation> {
     let section = config.postgres.as_ref().context("no store is set: pass `--postgres URL`")?;
-    let (proxy, text) = (Proxy::new(shared.clone(), section, &config.query)?, text.to_owned());
-    let session = proxy.postgres.upstream.log_in_as_caller(&section.upstream.database).await;
-    let mut session = session.with_context(|| format!("cannot log in to {}", section.upstream))?;
-    let (sender, mut errands) = mpsc::unbounded_channel();
-    let line = Line { errands: sender, urgency: Urgency::Awaited, prelude: [].into() };
-    let mut planning = tokio::task::spawn_blocking(move || choose(&proxy, line, &text));
-    let choice = loop {
-        tokio::select! {
-            choice = &mut planning => break choice?,
-            Some(Errand { batch, reply, .. }) = errands.recv() => {
-                let replies = session.exchange(&batch).await?;
-                drop(reply.send(shared.store.reserve(replies.size).map(|memory| (replies, memory))));
-            }
-        }
-    };
+    let (proxy, text) = (Proxy::new(shared, section, &config.query)?, text.to_owned());
+    let choice = proxy.on_own_session(move |proxy, line| choose(proxy, line, &text)).await?;
     Ok(match choice {
         Ok(choice) => choice.explain(Err("chosen only while the store answers quickly")),
         Err(reason) => Choice::default().explain(Ok(reason.in_words().trim_end_matches('.'))),
@@ -43,11 +25,7 @@ pub async fn explain(shared: Arc<Shared>, config: &Config, text: &str) -> anyhow
 }
 
 fn choose(proxy: &Proxy, line: Line, text: &str) -> Result<Choice> {
-    let statement = Statement::parse(text, &Postgres)?;
-    let probing = line.run(|batch| _ = batch.statement(&Probe::sql(&[]), &[], Format::Binary));
-    let (results, _) = proxy.postgres.runtime.block_on(probing)?;
-    let probe = results.first().and_then(|rows| Probe::read(rows, &[])).ok_or(Reason::StoreError)?;
-    let asked = proxy.ask(statement, probe, (Mode::Usual, Granted::AsConfigured), line, None)?;
+    let asked = proxy.ask_on(line, text, Mode::Usual)?;
     let terms = asked.terms(Patience::Builds, Default::default());
     let lowered = asked.scope.lower(&asked.ask, &terms)?;
     asked.scope.open(&lowered.plan, &lowered.windows, &terms)?;

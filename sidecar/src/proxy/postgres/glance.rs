@@ -1,6 +1,6 @@
 //! A look at a statement's text that is quick enough for every statement. What it passes over is forwarded unparsed.
 
-use memchr::memchr_iter;
+use memchr::{memchr_iter, memchr2};
 
 const AGGREGATES: [&str; 7] = ["count", "sum", "avg", "min", "max", "percentile_cont", "percentile_disc"];
 
@@ -35,12 +35,32 @@ pub fn own_setting(text: &[u8]) -> Option<Interest> {
     })
 }
 
+/// Skips white space and comments.
+fn first_word_on(mut text: &[u8]) -> &[u8] {
+    let mut depth = 0usize;
+    loop {
+        text = match text {
+            [b'/', b'*', rest @ ..] => {
+                depth += 1;
+                rest
+            }
+            [b'*', b'/', rest @ ..] if depth > 0 => {
+                depth -= 1;
+                rest
+            }
+            [b'-', b'-', rest @ ..] if depth == 0 => &rest[memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())..],
+            [byte, rest @ ..] if depth > 0 || byte.is_ascii_whitespace() => rest,
+            _ => return text,
+        };
+    }
+}
+
 pub fn glance(text: &[u8]) -> Option<Interest> {
-    let (text, own) = (text.trim_ascii_start(), own_setting(text));
+    let (text, own) = (first_word_on(text), own_setting(text));
     if own == Some(Interest::Label) {
         return own;
     }
-    let after = |verb: &str| starts_with(text, verb).then(|| text[verb.len()..].trim_ascii_start());
+    let after = |verb: &str| starts_with(text, verb).then(|| first_word_on(&text[verb.len()..]));
     if ["drop", "alter", "create"].into_iter().filter_map(after).any(|rest| starts_with(rest, "database")) {
         return Some(Interest::Database);
     }
@@ -67,6 +87,7 @@ mod tests {
             ("SET transom.mode = wait", Some(Interest::Wish)),
             ("show Transom.Route", Some(Interest::Label)),
             (" DROP  DATABASE old", Some(Interest::Database)),
+            ("-- by a tool\n/* a /* nested */ remark */ DROP /**/ DATABASE old", Some(Interest::Database)),
         ] {
             assert_eq!(glance(text.as_bytes()), interest, "{text}");
         }

@@ -26,6 +26,8 @@ pub struct Greeted {
     pub client: Link,
     pub store: Link,
     pub is_replication: bool,
+    /// Names the role and the database that the client asked for.
+    pub login: Vec<u8>,
     /// What a cancel request must name.
     pub key: Vec<u8>,
     pub settings: Vec<Message>,
@@ -125,9 +127,11 @@ impl Proxy {
             }
         }
         let mut words = Reader(&packet);
-        let is_replication =
-            std::iter::from_fn(|| words.text().zip(words.text())).any(|(key, _)| key == b"replication");
-        Ok(Some(Greeted { client, store, is_replication, key, settings }))
+        let asked: Vec<_> = std::iter::from_fn(|| words.text().zip(words.text())).collect();
+        let value = |name: &str| asked.iter().rfind(|(key, _)| *key == name.as_bytes()).map(|(_, value)| *value);
+        let login = ["user", "database"].map(|name| value(name).unwrap_or_default()).join(&0);
+        let is_replication = value("replication").is_some();
+        Ok(Some(Greeted { client, store, is_replication, login, key, settings }))
     }
 
     /// Settles on TLS or none, and reads the packet that follows.

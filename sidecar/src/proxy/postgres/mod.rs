@@ -2,6 +2,7 @@
 
 mod answer;
 mod attempt;
+mod declared;
 mod encode;
 mod errands;
 mod explain;
@@ -10,6 +11,7 @@ mod handshake;
 mod relay;
 mod request;
 mod session;
+mod threads;
 mod traffic;
 
 use std::io;
@@ -21,12 +23,12 @@ use std::time::Duration;
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use bytes::BytesMut;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::CertificateDer;
@@ -37,22 +39,21 @@ pub use explain::explain;
 
 use self::handshake::Gate;
 use self::session::Session;
+use self::threads::RelayThread;
 use super::listener::{Connection, Listener};
 use super::pace::Pace;
 use super::sql::{Declared, Scope};
-use super::{Shared, server};
+use super::{Shared, server, upkeep};
 use crate::config::{self, DeclaredQuery};
 use crate::source::postgres::upstream::Upstream;
 use crate::source::postgres::wire::write_report;
-use crate::source::postgres::{Postgres, View};
+use crate::source::postgres::{Place, Postgres, View};
 use crate::tls::{self, Credentials};
 
 /// The store's own default for authentication.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_SCOPES: u64 = 256;
 const TIDY_EVERY: Duration = Duration::from_secs(1);
-/// One relaying thread keeps about this many of the store's cores busy.
-const CORES_PER_RELAY: usize = 4;
 /// A build spends much of its turn waiting for its session's client to pause.
 const BUILDS_AT_ONCE: usize = 4;
 
@@ -64,7 +65,12 @@ pub struct Proxy {
     postgres: Arc<Postgres>,
     scopes: Cache<Vec<u8>, (Arc<Scope>, Arc<View>)>,
     declared: Vec<Declared>,
+    /// The roles and databases for which the declared queries were lately built.
+    logins: Cache<Vec<u8>, ()>,
+    /// Keeps the watch that the declared queries of the `upstream` role need.
+    own_presence: Mutex<Option<Arc<()>>>,
     idle: Duration,
+    release_after: Duration,
     gate: Gate,
     acceptor: Option<TlsAcceptor>,
     /// The one that clients are shown.
@@ -110,7 +116,10 @@ impl Proxy {
             postgres,
             scopes,
             declared,
+            logins: Cache::builder().max_capacity(MOST_SCOPES).time_to_live(idle / 2).build(),
+            own_presence: Mutex::default(),
             idle,
+            release_after: config.release_after,
             gate,
             acceptor: acceptor.map(|tls| Arc::new(tls).into()),
             certificate,
@@ -123,15 +132,22 @@ impl Proxy {
         }))
     }
 
-    /// Retires what no one asks for any more.
+    /// Builds the panes of declared queries, and retires what no one asks for any more. Runs until it is dropped.
     pub async fn keep_up(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(TIDY_EVERY).await;
-            self.scopes.run_pending_tasks();
-            self.scopes.iter().for_each(|(_, (scope, _))| scope.tidy());
-            self.postgres.tidy(self.idle);
-            self.shared.plans.retire_idle();
-        }
+        let (texts, proxy) = (self.declared.iter().map(|declared| &*declared.statement.text).collect(), self.clone());
+        upkeep::keep_up(&self.shared, self.idle, texts, |text| self.build_declared(text), move || proxy.tidy()).await
+    }
+
+    fn tidy(&self) {
+        self.scopes.run_pending_tasks();
+        self.scopes.iter().for_each(|(_, (scope, _))| scope.tidy());
+        // A slot makes the store refuse to drop its database, which only a client's own session should do.
+        let views = self.scopes.iter().map(|(_, (_, view))| view);
+        let attended = views.filter(|view| view.unattended_for() < self.release_after);
+        let attended: HashSet<_> = attended.map(|view| view.place()).collect();
+        self.postgres.tidy(self.idle, |place| attended.contains(place));
+        let deserted = self.scopes.iter().filter(|(_, (_, view))| !attended.contains(&view.place()));
+        deserted.for_each(|(name, _)| self.scopes.invalidate(&*name));
     }
 
     /// Sessions outlive a generation. Each moves on to `next` with its next aggregate, if that has the same store.
@@ -165,18 +181,18 @@ impl Proxy {
         stop: CancellationToken,
     ) -> io::Result<impl Future<Output = ()>> {
         let (sessions, drained) = (TaskTracker::new(), CancellationToken::new());
-        let count = std::thread::available_parallelism()?.get().div_ceil(CORES_PER_RELAY);
-        let relays = (0..count).map(|_| start_relay(drained.clone())).collect::<io::Result<Vec<_>>>()?;
+        let threads = RelayThread::start_all(&drained)?;
         Ok(async move {
-            for relay in relays.iter().cycle() {
+            for RelayThread { runtime, traffic } in threads.iter().cycle() {
                 let Some(Connection { stream, peer, place }) = listener.accept(&stop, refusal).await else { break };
                 self = self.latest().clone();
-                let (proxy, stream, stop) = (self.clone(), stream.into_std(), stop.child_token());
+                let (proxy, stream, stop, traffic) =
+                    (self.clone(), stream.into_std(), stop.child_token(), traffic.clone());
                 let session = async move {
                     let _place = place;
-                    proxy.serve_client(TcpStream::from_std(stream?)?, peer, stop).await
+                    proxy.serve_client(TcpStream::from_std(stream?)?, peer, stop, traffic).await
                 };
-                sessions.spawn_on(session, relay);
+                sessions.spawn_on(session, runtime);
             }
             drop(listener);
             sessions.close();
@@ -185,11 +201,17 @@ impl Proxy {
         })
     }
 
-    async fn serve_client(self: Arc<Self>, stream: TcpStream, peer: IpAddr, stop: CancellationToken) -> io::Result<()> {
+    async fn serve_client(
+        self: Arc<Self>,
+        stream: TcpStream,
+        peer: IpAddr,
+        stop: CancellationToken,
+        traffic: Arc<Notify>,
+    ) -> io::Result<()> {
         rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
         let greeting = tokio::time::timeout(GREETING_TIMEOUT, self.greet(stream, peer));
         if let Some(greeted) = stop.run_until_cancelled(greeting).await.transpose()?.transpose()?.flatten() {
-            Session::new(self, greeted).run(stop).await;
+            Session::new(self, greeted, traffic).run(stop).await;
         }
         Ok(())
     }
@@ -204,8 +226,8 @@ impl Proxy {
     fn leave_databases(&self, statement: &str) -> Vec<String> {
         let statement = statement.to_lowercase();
         self.leaving.notify_waiters();
-        let is_named = |database: &String, _: &mut _| statement.contains(&database.to_lowercase());
-        self.postgres.watches.lock().extract_if(is_named).map(|(database, _)| database).collect()
+        let is_named = |place: &Place, _: &mut _| statement.contains(&place.database.to_lowercase());
+        self.postgres.watches.lock().extract_if(is_named).map(|(place, _)| place.database).collect()
     }
 }
 
@@ -213,12 +235,4 @@ fn refusal(cause: &str) -> Vec<u8> {
     let mut report = BytesMut::new();
     write_report(&mut report, "FATAL", "53300", cause);
     report.into()
-}
-
-/// A thread of its own spares each relayed message the wake-ups with which a shared runtime spreads its work.
-fn start_relay(stopped: CancellationToken) -> io::Result<Handle> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    let handle = runtime.handle().clone();
-    std::thread::Builder::new().name("relay".into()).spawn(move || runtime.block_on(stopped.cancelled()))?;
-    Ok(handle)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes, BytesMut};
+use tokio::sync::Notify;
 
 use super::glance::Interest;
 use super::request::extent;
@@ -35,6 +36,8 @@ pub struct Relay {
     /// How the last query was answered.
     pub route: Route,
     shared: Arc<Shared>,
+    /// Keeps the thread awake for the next message.
+    stirred: Arc<Notify>,
     /// A replication connection speaks another language.
     is_opaque: bool,
     /// What is left of the message that is passing: the client's, and the store's.
@@ -55,10 +58,23 @@ fn pass(from: &mut BytesMut, to: &mut BytesMut, unfinished: &mut usize) {
 }
 
 impl Relay {
-    pub fn new(client: Link, store: Link, is_opaque: bool, shared: Arc<Shared>) -> Self {
+    pub fn new(client: Link, store: Link, is_opaque: bool, shared: Arc<Shared>, stirred: Arc<Notify>) -> Self {
         let (traffic, route) = (Traffic::new(), Route::Upstream(Reason::NotAQuery));
         let (unfinished, decided, is_released, spliced, timed) = Default::default();
-        Self { client, store, traffic, route, shared, is_opaque, unfinished, decided, is_released, spliced, timed }
+        Self {
+            client,
+            store,
+            traffic,
+            route,
+            shared,
+            stirred,
+            is_opaque,
+            unfinished,
+            decided,
+            is_released,
+            spliced,
+            timed,
+        }
     }
 
     /// Whether Transom may use the store's session, or write to the client.
@@ -120,6 +136,7 @@ impl Relay {
             if !has_moved {
                 return Poll::Pending;
             }
+            self.stirred.notify_one();
         }
     }
 

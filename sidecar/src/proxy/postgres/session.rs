@@ -46,13 +46,17 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(proxy: Arc<Proxy>, greeted: Greeted) -> Self {
-        let Greeted { client, store, is_replication, key, settings } = greeted;
-        let mut relay = Relay::new(client, store, is_replication, proxy.shared.clone());
+    pub fn new(proxy: Arc<Proxy>, greeted: Greeted, traffic: Arc<Notify>) -> Self {
+        let Greeted { client, store, is_replication, login, key, settings } = greeted;
+        let mut relay = Relay::new(client, store, is_replication, proxy.shared.clone(), traffic);
         settings.iter().for_each(|report| relay.traffic.received(report.tag(), report.body()));
         let ((sender, errands), (cancels, waiting, asking)) = (mpsc::unbounded_channel(), Default::default());
         proxy.sessions.load().lock().insert(key.clone(), (Arc::clone(&cancels), proxy.postgres.upstream.clone()));
-        Self { proxy, relay, key, cancels, sender, errands, waiting, asking, lull: LULLS.0 }
+        let session = Self { proxy, relay, key, cancels, sender, errands, waiting, asking, lull: LULLS.0 };
+        if !is_replication {
+            session.build_declared(login);
+        }
+        session
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
@@ -63,7 +67,13 @@ impl Session {
                 let _ = stop.run_until_cancelled(tokio::time::timeout(LINGER, self.linger())).await;
                 write(&mut self.relay.store.output, b'X', |_| ());
             }
-            Err(error) => tracing::trace!(%error, "a session ended"),
+            Err(error) => {
+                tracing::trace!(%error, "a session ended");
+                // The store would notice only once it had rows to send.
+                if self.asking.is_reading() {
+                    let _ = self.proxy.postgres.upstream.cancel(&self.key).await;
+                }
+            }
         }
         let _ = tokio::time::timeout(LAST_WORDS, self.relay.store.close()).await;
     }

@@ -149,9 +149,13 @@ pub struct Replies {
     /// The first one.
     pub error: Option<Message>,
     pub has_notice: bool,
+    /// Whether a message had no place, or a result has not the rows and values that the store announced.
+    pub is_garbled: bool,
     /// The bytes of all rows.
     pub size: usize,
     parameters: Vec<u32>,
+    /// Whether the last result has rows that no command tag has counted yet.
+    is_uncounted: bool,
     rounds_left: usize,
 }
 
@@ -168,19 +172,35 @@ impl Replies {
         let mut body = message.body();
         match (message.tag(), self.results.last_mut()) {
             (b'D', Some(rows)) => {
-                body.u16();
+                let (width, mut rest) = (body.u16().map(usize::from), body);
+                let is_whole = (0..rows.width).all(|_| rest.value().is_some()) && rest.0.is_empty();
+                (self.is_garbled, self.is_uncounted) =
+                    (self.is_garbled || !is_whole || width != Some(rows.width), true);
                 rows.values.extend_from_slice(body.0);
                 (rows.len, self.size) = (rows.len + 1, self.size + body.0.len());
             }
+            (b'C', rows) => {
+                let count = body.text().and_then(|tag| str::from_utf8(tag.strip_prefix(b"SELECT ")?).ok());
+                self.is_garbled |= count.is_some_and(|count| count.parse().ok() != rows.map(|rows| rows.len));
+                self.is_uncounted = false;
+            }
             (b't', _) => self.parameters = body.list(Reader::u32).unwrap_or_default(),
             (b'T', _) => {
+                self.is_garbled |= self.is_uncounted;
                 let (parameters, width) = (std::mem::take(&mut self.parameters), body.u16().unwrap_or(0).into());
                 self.results.push(Rows { description: message.clone(), parameters, len: 0, width, values: Vec::new() });
             }
-            (b'E', _) => drop(self.error.get_or_insert_with(|| message.clone())),
+            (b'E', _) => {
+                self.error.get_or_insert_with(|| message.clone());
+                self.is_uncounted = false;
+            }
             (b'N', _) => self.has_notice = true,
-            (b'Z', _) => self.rounds_left = self.rounds_left.saturating_sub(1),
-            _ => {}
+            (b'Z', _) => {
+                self.is_garbled |= self.is_uncounted;
+                self.rounds_left = self.rounds_left.saturating_sub(1);
+            }
+            (b'1' | b'2' | b'3' | b'n' | b'I' | b'A' | b'S', _) => {}
+            _ => self.is_garbled = true,
         }
     }
 }

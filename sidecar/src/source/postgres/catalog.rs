@@ -6,12 +6,13 @@ use anyhow::Context;
 use foldhash::HashMap;
 use serde::Deserialize;
 
+use super::Place;
 use super::batch::{Batch, Format};
 use super::login::APPLICATION;
 use super::slot::Lsn;
 use super::upstream::Upstream;
 use super::wire::Link;
-use crate::model::{Digest, Nanos, Time};
+use crate::model::{Digest, Time};
 
 /// Objects that a user made have ids from this one on.
 pub const FIRST_USER_OID: u32 = 16384;
@@ -116,17 +117,13 @@ pub struct Definitions {
 
 pub struct Catalog {
     link: Link,
-    pub server_start: Option<Nanos>,
 }
 
 impl Catalog {
-    pub async fn open(upstream: &Upstream, database: &str) -> anyhow::Result<Self> {
-        let mut catalog = Self { link: upstream.log_in(database, &SETTINGS).await?, server_start: None };
-        let mut batch = Batch::default();
+    pub async fn open(upstream: &Upstream, place: &Place) -> anyhow::Result<Self> {
+        let (mut catalog, mut batch) = (Self { link: upstream.log_in(place, &SETTINGS).await? }, Batch::default());
         batch.parse("moment", MOMENT, &[]).parse("tables", TABLES, &[]).parse("surroundings", SURROUNDINGS, &[]);
-        let results = catalog.run(batch.statement("SELECT pg_postmaster_start_time()", &[], Format::Binary)).await?;
-        catalog.server_start = results.first().and_then(|rows| super::values::instant(rows.values().next()??));
-        Ok(catalog)
+        catalog.run(&mut batch).await.map(|_| catalog)
     }
 
     async fn run(&mut self, batch: &mut Batch) -> anyhow::Result<Vec<super::batch::Rows>> {

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Postgres;
 use super::catalog::{Catalog, Moment, Snapshot};
 use super::decoding::Transaction;
 use super::slot::Slot;
+use super::{Place, Postgres};
 use crate::model::{Reason, Result};
 
 /// How long a look at the store waits for decoding to catch up.
@@ -60,11 +60,12 @@ impl Commits {
     /// `started` is notified when a slot that this call begins to make is ready.
     pub async fn news(
         &mut self,
-        (postgres, database): (&Postgres, &str),
+        (postgres, place): (&Postgres, &Place),
         catalog: &mut Catalog,
         moment: &Moment,
         started: &Arc<Notify>,
     ) -> anyhow::Result<Result<News>> {
+        let database = &*place.database;
         let is_lagging = moment.retained > postgres.max_slot_lag;
         if let Some(cause) = moment.obstacle.or(is_lagging.then_some("the slot kept more WAL than `max_slot_lag`")) {
             if !matches!(self.state, State::Off { .. }) {
@@ -76,7 +77,7 @@ impl Commits {
             State::Off { retry } if *retry > Instant::now() => return Ok(Err(Reason::NoDecoding)),
             State::Off { .. } => {
                 self.name = Slot::fresh_name()?;
-                let slot = Slot::create(postgres.upstream.clone(), database.into(), self.name.clone());
+                let slot = Slot::create(postgres.upstream.clone(), place.clone(), self.name.clone());
                 let ((sender, receiver), started) = (tokio::sync::oneshot::channel(), started.clone());
                 let task = tokio::spawn(async move {
                     drop(sender.send(slot.await));

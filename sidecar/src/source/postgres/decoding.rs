@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
+use super::wire::malformed;
 use crate::model::{Millis, Slice, Time};
 
 /// Beyond this many stretches, neighbours are joined.
@@ -133,18 +135,21 @@ impl Transaction {
 pub struct Decoder(Transaction);
 
 impl Decoder {
-    /// Returns the transaction that this line ends, if any. A line that cannot be read makes it opaque.
-    pub fn add(&mut self, line: &[u8]) -> Option<Transaction> {
+    /// Returns the transaction that this line ends, if any. A change that cannot be read makes it opaque.
+    ///
+    /// Any other line that cannot be read is an error, since it may have been a commit.
+    pub fn add(&mut self, line: &[u8], is_whole: bool) -> io::Result<Option<Transaction>> {
+        if let Some(change) = line.strip_prefix(b"table ") {
+            let change = str::from_utf8(change).ok().filter(|_| is_whole);
+            self.0.is_opaque |= change.and_then(|change| self.0.add_change(change)).is_none();
+            return Ok(None);
+        }
         // Anyone may emit a message, in or out of a transaction, with any bytes in it.
         if line.starts_with(b"message:") || line.starts_with(b"BEGIN") {
-            return None;
+            return Ok(None);
         }
-        let line = std::str::from_utf8(line).unwrap_or_default();
-        if let Some(xid) = line.strip_prefix("COMMIT ").and_then(|xid| xid.parse().ok()) {
-            return Some(Transaction { xid, ..std::mem::take(&mut self.0) });
-        }
-        self.0.is_opaque |= line.strip_prefix("table ").and_then(|rest| self.0.add_change(rest)).is_none();
-        None
+        let xid = line.strip_prefix(b"COMMIT ").and_then(|xid| str::from_utf8(xid).ok()?.parse().ok());
+        Ok(Some(Transaction { xid: xid.ok_or_else(|| malformed("change"))?, ..std::mem::take(&mut self.0) }))
     }
 }
 
@@ -211,8 +216,10 @@ mod tests {
 
     fn slices(change: &str, is_in_identity: bool) -> Option<Vec<Time>> {
         let mut decoder = Decoder::default();
-        decoder.add(format!("table s.\"a\"\"b\": {}", change.replace('@', "\"time\"[date]:")).as_bytes());
-        let transaction = decoder.add(b"COMMIT 7").unwrap();
+        decoder
+            .add(format!("table s.\"a\"\"b\": {}", change.replace('@', "\"time\"[date]:")).as_bytes(), true)
+            .unwrap();
+        let transaction = decoder.add(b"COMMIT 7", true).unwrap().unwrap();
         let slices = transaction.touched[&("s".into(), "a\"b".into())].slices("time", is_in_identity)?;
         Some(slices.iter().map(|slice| slice.start / 86_400_000).collect())
     }

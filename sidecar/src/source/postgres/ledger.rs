@@ -89,7 +89,7 @@ impl Ledger {
         self.members.is_none()
     }
 
-    pub(super) fn define(&mut self, members: Vec<Member>, surroundings: Digest, server_start: Option<Nanos>) {
+    pub(super) fn define(&mut self, members: Vec<Member>, surroundings: Digest) {
         let fingerprint = Digest::of(&members);
         if self.fingerprint() != Some(fingerprint) {
             self.changes.clear();
@@ -99,7 +99,7 @@ impl Ledger {
         indexed.dedup();
         self.standing = members.first().map(|table| {
             let (name, preferred) = ((table.schema.clone(), table.name.clone()), indexed.clone());
-            Standing { name, fingerprint, indexed, preferred, surroundings, server_start }
+            Standing { name, fingerprint, indexed, preferred, surroundings }
         });
         self.members = Some(members);
     }

@@ -54,6 +54,9 @@ impl Line {
         let errand = Errand { batch, urgency: self.urgency, made: Instant::now(), interruptions: 0, reply };
         self.errands.send(errand).map_err(|_| Reason::Cancelled)?;
         let (replies, memory) = replied.await.map_err(|_| Reason::Cancelled)??;
+        if replies.is_garbled {
+            return Err(Reason::StoreError);
+        }
         let Some(error) = replies.error else {
             return if replies.has_notice { Err(Reason::StoreVerdict) } else { Ok((replies.results, memory)) };
         };
@@ -62,7 +65,7 @@ impl Line {
         tracing::debug!(code, "a read failed");
         Err(match &*code {
             "42501" => Reason::Refused,
-            "57014" => Reason::StoreLimit,
+            "57014" | "55P03" => Reason::StoreLimit,
             _ if code.starts_with("22") || code.starts_with("42") => Reason::StoreVerdict,
             _ => Reason::StoreError,
         })

@@ -7,12 +7,16 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
 
+use super::Place;
 use super::batch::{Batch, Replies, Rows};
 use super::upstream::{Party, Upstream};
-use super::wire::Link;
+use super::wire::{Link, malformed, write};
 
 pub(super) const APPLICATION: &str = "transom";
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// A balancer may hand out other servers first.
+const MOST_TRIES: usize = 8;
+const SERVER_START: &str = "SELECT (extract(epoch FROM pg_postmaster_start_time()) * 1000000000)::int8";
 
 /// The codes of the store's authentication requests.
 pub mod request {
@@ -25,14 +29,24 @@ pub mod request {
 }
 
 impl Upstream {
-    pub async fn log_in(&self, database: &str, settings: &[(&str, &str)]) -> anyhow::Result<Link> {
+    pub async fn log_in(&self, place: &Place, settings: &[(&str, &str)]) -> anyhow::Result<Link> {
         let guarded = [
             // No one else's function or operator may run as this role.
             ("search_path", "pg_catalog"),
             ("default_transaction_read_only", "on"),
             ("default_transaction_isolation", "read committed"),
         ];
-        self.start_session(database, &[&guarded, settings].concat()).await
+        for _ in 0..MOST_TRIES {
+            let mut link = self.start_session(&place.database, &[&guarded, settings].concat()).await?;
+            let results = tokio::time::timeout(TIMEOUT, link.run(Batch::default().query(SERVER_START))).await??;
+            let [start] = results.first().and_then(Rows::first).context("no start time")?;
+            if place.server_start == Some(start.parse()?) {
+                return Ok(link);
+            }
+            write(&mut link.output, b'X', |_| ());
+            link.close().await?;
+        }
+        bail!("`upstream` leads to another server than the one that the caller has reached")
     }
 
     /// With the role's own settings, for a query of the operator's.
@@ -97,7 +111,7 @@ impl Link {
             let message = self.receive().await?;
             (!message.is_cut()).then(|| replies.add(&message)).ok_or(std::io::ErrorKind::OutOfMemory)?;
         }
-        Ok(replies)
+        if replies.is_garbled { Err(malformed("reply")) } else { Ok(replies) }
     }
 
     /// The same, but an error of the store's fails it.

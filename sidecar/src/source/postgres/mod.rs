@@ -7,6 +7,8 @@ pub mod batch;
 mod catalog;
 mod commits;
 mod decoding;
+#[cfg(test)]
+mod fuzz;
 mod ledger;
 pub mod line;
 pub mod login;
@@ -34,6 +36,7 @@ pub use store::{View, Visit};
 
 use self::upstream::Upstream;
 use self::watch::Watch;
+use crate::model::Nanos;
 
 pub struct Postgres {
     pub upstream: Arc<Upstream>,
@@ -41,23 +44,29 @@ pub struct Postgres {
     pub max_slot_lag: u64,
     pub append_only: Vec<AppendOnly>,
     pub runtime: Handle,
-    /// By database.
-    pub watches: Mutex<HashMap<String, Arc<Watch>>>,
+    pub watches: Mutex<HashMap<Place, Arc<Watch>>>,
+}
+
+/// A database on one run of one server. Behind one address there may be several, in turn or at once.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub database: String,
+    server_start: Option<Nanos>,
 }
 
 impl Postgres {
-    /// The watch over a database. None is started for a run that cannot wait for it.
-    fn watch(self: &Arc<Self>, database: &str, may_start: bool) -> Option<Arc<Watch>> {
+    /// None is started for a run that cannot wait for it.
+    fn watch(self: &Arc<Self>, place: &Place, may_start: bool) -> Option<Arc<Watch>> {
         let mut watches = self.watches.lock();
-        if may_start && !watches.contains_key(database) {
-            watches.insert(database.into(), Watch::start(self.clone(), database.into()).into());
+        if may_start && !watches.contains_key(place) {
+            watches.insert(place.clone(), Watch::start(self.clone(), place.clone()).into());
         }
-        watches.get(database).cloned()
+        watches.get(place).cloned()
     }
 
     /// Stops watching what no one has asked for within `idle`. With a watch go its sessions and its slot.
-    pub fn tidy(&self, idle: Duration) {
-        self.watches.lock().retain(|_, watch| watch.tidy(idle));
+    pub fn tidy(&self, idle: Duration, is_attended: impl Fn(&Place) -> bool) {
+        self.watches.lock().retain(|place, watch| is_attended(place) && watch.tidy(idle));
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use postgres_protocol::escape::escape_literal;
 
 use super::batch::Rows;
-use super::values;
+use super::{Place, values};
 use crate::model::{Nanos, Reason, Result};
 
 /// The settings that can change the rows of a query that Transom plans, or how they are written.
@@ -31,6 +31,8 @@ const SETTINGS: [&str; 18] = [
 ];
 /// The first with `date_bin`.
 const OLDEST_VERSION: u32 = 140_000;
+/// While the probe waits for a lock, the query's own `statement_timeout` and `lock_timeout` are not running yet.
+const BRIEF_WAITS: &str = "pg_catalog.set_config('lock_timeout', '50ms', true)";
 const IDENTITY_WIDTH: usize = 5 + SETTINGS.len();
 
 pub type Values = Vec<Option<Vec<u8>>>;
@@ -68,12 +70,8 @@ impl Identity {
         self.0.iter().map(|part| part.as_deref().unwrap_or_default()).collect::<Vec<_>>().join(&0)
     }
 
-    pub(super) fn database(&self) -> &str {
-        self.text(0)
-    }
-
-    pub(super) fn server_start(&self) -> Option<Nanos> {
-        values::instant(self.0[1].as_deref()?)
+    pub(super) fn place(&self) -> Place {
+        Place { database: self.text(0).into(), server_start: self.0[1].as_deref().and_then(values::instant) }
     }
 
     /// As an array.
@@ -135,14 +133,14 @@ impl Probe {
     /// `tables` are names that the query is likely to have. The reply must be in binary.
     pub fn sql(tables: &[String]) -> String {
         let (mode, accuracy) = (setting("transom.mode"), setting("transom.accuracy"));
-        let mut sql = format!("SELECT {}, pg_catalog.now(), {mode}, {accuracy}", identity_columns());
+        let mut sql = format!("SELECT {}, pg_catalog.now(), {mode}, {accuracy}, {BRIEF_WAITS}", identity_columns());
         tables.iter().for_each(|name| _ = write!(sql, ", {}", Named::columns(name)));
         sql
     }
 
     pub fn read(rows: &Rows, tables: &[String]) -> Option<Self> {
         let values = values_of(rows);
-        let (identity, [Some(now), mode, accuracy, named @ ..]) = values.split_at_checked(IDENTITY_WIDTH)? else {
+        let (identity, [Some(now), mode, accuracy, _, named @ ..]) = values.split_at_checked(IDENTITY_WIDTH)? else {
             return None;
         };
         let tables = tables.iter().zip(named.chunks(2)).filter_map(|(name, it)| Some((name.clone(), Named::read(it)?)));

@@ -8,21 +8,21 @@ use super::sight::Sight;
 use super::values::{self, TIMESTAMPTZ, Type};
 use crate::executor::{Fetch, Step};
 use crate::model::{Column, FOREVER, Kind, Reason, Result, SECOND, Table, Value};
-use crate::plan::{Measure, Rollup};
+use crate::plan::{Measure, Merge, Rollup};
 
 fn from(rollup: &Rollup) -> String {
     format!("FROM {}.{}", escape_identifier(&rollup.table.space), escape_identifier(&rollup.table.name))
 }
 
-fn measure(Measure { merge, argument, condition }: &Measure) -> String {
+fn call(function: impl std::fmt::Display, Measure { argument, condition, .. }: &Measure) -> String {
     let filter = condition.as_ref().map(|condition| format!(" FILTER (WHERE {condition})"));
-    format!("pg_catalog.{merge}({}){}", argument.as_deref().unwrap_or("*"), filter.unwrap_or_default())
+    format!("pg_catalog.{function}({}){}", argument.as_deref().unwrap_or("*"), filter.unwrap_or_default())
 }
 
 /// The keys and the measures as `c0`, `c1` and so on, then `time` if it is given.
 fn select(rollup: &Rollup, time: Option<String>, conditions: &[String]) -> String {
     let (keys, has_time) = (rollup.keys.len(), time.is_some());
-    let columns = rollup.keys.iter().cloned().chain(rollup.measures.iter().map(measure)).chain(time);
+    let columns = rollup.keys.iter().cloned().chain(rollup.measures.iter().map(|it| call(it.merge, it))).chain(time);
     let columns: Vec<_> = columns.enumerate().map(|(place, column)| format!("{column} AS c{place}")).collect();
     let mut groups: Vec<_> = (1..=keys).chain(has_time.then_some(columns.len())).map(|it| it.to_string()).collect();
     groups.extend(groups.is_empty().then(|| "()".into()));
@@ -62,6 +62,20 @@ pub fn text_kind(collation: &str) -> Result<Kind> {
     }
 }
 
+/// The store's `avg` of floats also sums squares, and fails if those overflow, though the sum may not. So does a rollup
+/// that has its parts, by a condition that always holds.
+fn having_averages(rollup: &Rollup, types: &[Type]) -> String {
+    let is_averaged = |(sum, of): &(&Measure, &Type)| {
+        let count = Measure { merge: Merge::Count, ..Measure::clone(sum) };
+        sum.merge == Merge::Sum && of.kind(false) == Kind::FLOAT64 && rollup.measures.contains(&count)
+    };
+    let sums = rollup.measures.iter().zip(&types[rollup.keys.len()..]).filter(is_averaged);
+    match Vec::from_iter(sums.map(|(sum, _)| call("avg", sum))).join(", ") {
+        none if none.is_empty() => none,
+        averages => format!(" HAVING pg_catalog.num_nulls({averages}) IS NOT NULL"),
+    }
+}
+
 /// The query, and its parameters in binary.
 pub fn fetch(rollup: &Rollup, sight: &Sight, types: &[Type], fetch: &Fetch) -> Result<(String, Vec<Vec<u8>>)> {
     let column = escape_identifier(&rollup.time);
@@ -90,7 +104,7 @@ pub fn fetch(rollup: &Rollup, sight: &Sight, types: &[Type], fetch: &Fetch) -> R
             Some(format!("pg_catalog.date_bin({stride}, {column}::pg_catalog.{kind}, {})", literal(0)?))
         }
     };
-    let mut sql = select(rollup, time, &conditions);
+    let mut sql = select(rollup, time, &conditions) + &having_averages(rollup, types);
     if let Some(ranking) = fetch.heaviest {
         let listed =
             |places: &mut dyn Iterator<Item = usize>| Vec::from_iter(places.map(|it| format!("c{it}"))).join(", ");

@@ -9,10 +9,11 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Place;
 use super::batch::Batch;
 use super::decoding::{Decoder, Transaction};
 use super::upstream::Upstream;
-use super::wire::{Link, write};
+use super::wire::{Link, malformed, write};
 
 /// A position in the write-ahead log.
 pub type Lsn = u64;
@@ -50,8 +51,8 @@ impl Slot {
     }
 
     /// Waits for the write transactions that are open.
-    pub async fn create(upstream: Arc<Upstream>, database: String, name: String) -> anyhow::Result<Self> {
-        let mut link = upstream.log_in(&database, &SETTINGS).await?;
+    pub async fn create(upstream: Arc<Upstream>, place: Place, name: String) -> anyhow::Result<Self> {
+        let mut link = upstream.log_in(&place, &SETTINGS).await?;
         let create = format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL test_decoding NOEXPORT_SNAPSHOT");
         link.run(Batch::default().query(&create)).await?;
         let start = format!("START_REPLICATION SLOT {name} LOGICAL 0/0 (\"skip-empty-xacts\" '1')");
@@ -61,7 +62,7 @@ impl Slot {
             let inbox = inbox.clone();
             async move {
                 let Err(error) = follow(link, &inbox, &progress).await;
-                tracing::warn!("the stream of changes in `{database}` ended: {error:#}");
+                tracing::warn!("the stream of changes in `{}` ended: {error:#}", place.database);
             }
         });
         Ok(Self { inbox, position, _stream: AbortOnDropHandle::new(stream) })
@@ -113,7 +114,7 @@ async fn follow(
             (b'W', _) => is_streaming = true,
             (b'd', Some([b'w'])) => {
                 body.bytes(24).context("a change without its head")?;
-                if let Some(transaction) = decoder.add(if message.is_cut() { b"" } else { body.0 }) {
+                if let Some(transaction) = decoder.add(body.0, !message.is_cut())? {
                     let mut committed = inbox.committed.lock();
                     ensure!(committed.len() < MOST_UNCLAIMED, "changes come faster than they are used");
                     committed.push(transaction);
@@ -128,7 +129,8 @@ async fn follow(
             }
             (b'E', _) => bail!(message.field(b'M')),
             (b'c' | b'C', _) => bail!("the store is shutting down"),
-            _ => {}
+            (b'N' | b'S', _) => {}
+            _ => bail!(malformed("stream")),
         }
     }
 }

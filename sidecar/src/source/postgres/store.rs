@@ -17,7 +17,7 @@ use super::sight::Sight;
 use super::texts::Texts;
 use super::values::{self, TIMESTAMPTZ, Type};
 use super::watch::Standing;
-use super::{Postgres, rollups};
+use super::{Place, Postgres, rollups};
 use crate::executor::Fetch;
 use crate::model::{ColumnType, Digest, Kind, Nanos, Reason, Reservation, Result, Slice, Table, Value};
 use crate::plan::{Merge, Rollup};
@@ -57,6 +57,9 @@ pub struct View {
     skew: AtomicI64,
     /// The session that asked last, which the follower borrows.
     latest: Mutex<Option<Line>>,
+    /// Each session that has asked holds one.
+    presences: Arc<()>,
+    attended: Mutex<Instant>,
     open: Cache<u32, Arc<Sight>>,
     by_version: Cache<Digest, Arc<Sight>>,
     layouts: Cache<Digest, Arc<Layout>>,
@@ -73,12 +76,32 @@ fn visit(terms: &Terms) -> Option<&Visit> {
 
 impl View {
     pub fn new(postgres: Arc<Postgres>, identity: Identity) -> Self {
-        let (skew, latest, texts) = Default::default();
+        let ((skew, latest, presences, texts), attended) = (Default::default(), Instant::now().into());
         let (open, by_version) = (super::recent(MOST_REMEMBERED), super::recent(MOST_REMEMBERED));
-        Self { postgres, identity, skew, latest, open, by_version, layouts: super::recent(MOST_REMEMBERED), texts }
+        let layouts = super::recent(MOST_REMEMBERED);
+        Self { postgres, identity, skew, latest, presences, attended, open, by_version, layouts, texts }
+    }
+
+    pub fn place(&self) -> Place {
+        self.identity.place()
+    }
+
+    /// The scope counts as attended while this is held.
+    pub fn presence(&self) -> Arc<()> {
+        self.presences.clone()
+    }
+
+    /// Since the last query, or the last call of this that found a presence.
+    pub fn unattended_for(&self) -> Duration {
+        let mut attended = self.attended.lock();
+        if Arc::strong_count(&self.presences) > 1 {
+            *attended = Instant::now();
+        }
+        attended.elapsed()
     }
 
     pub fn welcome(&self, visit: &Visit) {
+        *self.attended.lock() = Instant::now();
         self.skew.store(visit.now - local_now(), Relaxed);
         *self.latest.lock() = Some(Line { urgency: Urgency::Following, ..visit.line.clone() });
     }
@@ -122,11 +145,8 @@ impl View {
         let stale_before = terms.asked.checked_sub(self.postgres.max_staleness).unwrap_or(terms.asked);
         let as_of = stale_before.max(visit(terms).and_then(|visit| visit.wrote).unwrap_or(stale_before));
         let left = terms.allowance.until.map(|until| until.saturating_duration_since(Instant::now()));
-        let watch = self.postgres.watch(self.identity.database(), left.is_none()).ok_or(Reason::Cold)?;
-        let (ledger, standing) = self.wait(terms, watch.ledger(oid, as_of, left.unwrap_or(SLOT_PATIENCE)))?;
-        // Behind a balancer, Transom's own session may have reached another server than the caller's.
-        let is_same_server = standing.server_start == self.identity.server_start();
-        is_same_server.then_some((ledger, standing)).ok_or(Reason::Untracked)
+        let watch = self.postgres.watch(&self.place(), left.is_none()).ok_or(Reason::Cold)?;
+        self.wait(terms, watch.ledger(oid, as_of, left.unwrap_or(SLOT_PATIENCE)))
     }
 
     fn sight(&self, rollup: &Rollup) -> Result<Arc<Sight>> {
@@ -226,6 +246,8 @@ impl Store for View {
         if !standing.indexed.contains(&rollup.time) && !visit(terms).is_some_and(|visit| visit.is_forced) {
             return Err(Reason::Unindexed);
         }
+        // A layout must stay for as long as its feed is used.
+        self.layouts.get(&Digest::of(rollup));
         let mut ledger = ledger.lock();
         let is_current = standing == sight.standing && ledger.fingerprint() == Some(standing.fingerprint);
         if is_current { ledger.changes(&rollup.time) } else { Err(Reason::Cold) }

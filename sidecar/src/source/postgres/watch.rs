@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Postgres;
 use super::catalog::{Catalog, Moment};
 use super::commits::Commits;
 use super::ledger::Ledger;
-use crate::model::{Digest, Nanos, Reason, Result};
+use super::{Place, Postgres};
+use crate::model::{Digest, Reason, Result};
 
 /// The store is looked at this share of `max_staleness` apart, so that a query seldom waits for a look.
 const PERIOD_SHARE: f64 = 0.4;
@@ -33,7 +34,6 @@ pub struct Standing {
     pub preferred: Vec<String>,
     /// Of roles, and of what users have defined.
     pub surroundings: Digest,
-    pub server_start: Option<Nanos>,
 }
 
 #[derive(Default)]
@@ -50,9 +50,9 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn start(postgres: Arc<Postgres>, database: String) -> Self {
+    pub fn start(postgres: Arc<Postgres>, place: Place) -> Self {
         let (board, runtime) = (Arc::<Board>::default(), postgres.runtime.clone());
-        let task = runtime.spawn(keep_watch(postgres, database, board.clone()));
+        let task = runtime.spawn(keep_watch(postgres, place, board.clone()));
         Self { board, _task: AbortOnDropHandle::new(task) }
     }
 
@@ -92,25 +92,29 @@ impl Watch {
     }
 }
 
-async fn keep_watch(postgres: Arc<Postgres>, database: String, board: Arc<Board>) {
-    let mut complaint = String::new();
+async fn keep_watch(postgres: Arc<Postgres>, place: Place, board: Arc<Board>) {
+    let (database, mut complaint) = (&place.database, String::new());
     loop {
-        let Err(error) = look_until_failure(&postgres, &database, &board).await;
+        let Err(error) = look_until_failure(&postgres, &place, &board).await;
         board.looked.send_replace(Some(Reason::NoDecoding));
         board.ledgers.lock().values().for_each(|ledger| ledger.lock().lose_track());
         if std::mem::replace(&mut complaint, format!("{error:#}")) != complaint {
             tracing::warn!("cannot watch `{database}` as the `upstream` role, so it gets no panes: {complaint}");
         }
         tokio::time::sleep(RECONNECT_AFTER).await;
+        // Its sessions may have been ended to let the database be dropped, so only a new query brings them back.
+        board.is_look_wanted.notified().now_or_never();
+        board.looked.send_replace(None);
+        board.is_look_wanted.notified().await;
     }
 }
 
 async fn look_until_failure(
     postgres: &Postgres,
-    database: &str,
+    place: &Place,
     board: &Board,
 ) -> anyhow::Result<std::convert::Infallible> {
-    let (mut catalog, mut commits) = (Catalog::open(&postgres.upstream, database).await?, Commits::new());
+    let (mut catalog, mut commits) = (Catalog::open(&postgres.upstream, place).await?, Commits::new());
     let period = postgres.max_staleness.mul_f64(PERIOD_SHARE).clamp(PERIODS.0, PERIODS.1);
     let mut previous = None::<Moment>;
     loop {
@@ -120,7 +124,7 @@ async fn look_until_failure(
         let before = previous.replace(moment.clone());
         // Every change, to a definition too, ends a transaction.
         let has_moved = before.as_ref().is_none_or(|before| before.snapshot != moment.snapshot);
-        let news = commits.news((postgres, database), &mut catalog, &moment, &board.is_look_wanted).await?;
+        let news = commits.news((postgres, place), &mut catalog, &moment, &board.is_look_wanted).await?;
         let mut definitions = None;
         if has_moved || ledgers.iter().any(|ledger| ledger.lock().is_undefined()) {
             definitions = Some(catalog.definitions(&oids).await?);
@@ -130,9 +134,9 @@ async fn look_until_failure(
             let mut ledger = ledger.lock();
             if let Some(definitions) = &mut definitions {
                 let members = definitions.tables.remove(oid).unwrap_or_default();
-                ledger.define(members, definitions.surroundings, catalog.server_start);
+                ledger.define(members, definitions.surroundings);
             }
-            match (&news, ledger.declaration(database, &postgres.append_only)) {
+            match (&news, ledger.declaration(&place.database, &postgres.append_only)) {
                 (Ok(news), _) => ledger.record_decoded(news, &commits.name),
                 (Err(_), Some(declaration)) => ledger.record_declared(declaration, appended_since, moment.at),
                 (Err(reason), None) => ledger.record_nothing(*reason),

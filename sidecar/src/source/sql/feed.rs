@@ -14,6 +14,7 @@ use crate::model::{ColumnType, Digest, FOREVER, Reason, Result, Slice, Table, Va
 use crate::panes::{Dictionary, Key, PaneStore, SourceId};
 use crate::plan::Rollup;
 
+/// Beyond so many, the one that was used longest ago is retired.
 const MOST_FEEDS: usize = 512;
 /// A dictionary may take one part in so many of the pane store.
 const DICTIONARY_SHARE: usize = 4;
@@ -81,13 +82,13 @@ impl Feeds {
         let (dictionaries, fetching) = Default::default();
         let feed = Feed { id: SourceId::fresh(), rollup: rollup.clone(), types, dictionaries, fetching, used };
         let mut feeds = self.feeds.lock();
-        if feeds.len() >= MOST_FEEDS {
-            return Err(Reason::OverBudget);
-        }
         if !feeds.iter().any(|feed| feed.rollup == *rollup) {
             feeds.push(Arc::new(feed));
         }
+        let oldest = feeds.iter().min_by_key(|feed| *feed.used.lock()).filter(|_| feeds.len() > MOST_FEEDS);
+        let oldest = oldest.map(|feed| feed.id);
         drop(feeds);
+        self.retire(|feed| Some(feed.id) == oldest);
         self.find(rollup).ok_or(Reason::Cold)
     }
 
