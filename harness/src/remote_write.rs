@@ -1,5 +1,7 @@
 //! Encodes series as remote-write 1.0 requests, in an order that Prometheus accepts.
 
+mod push;
+
 use anyhow::Result;
 use bytes::Bytes;
 use prost::Message;
@@ -11,11 +13,11 @@ const STALE_MARKER: u64 = 0x7ff0_0000_0000_0002;
 const REQUEST_BYTES: usize = 4 << 20;
 
 #[derive(Message)]
-pub(crate) struct WireSeries {
+struct WireSeries {
     #[prost(message, repeated, tag = "1")]
     labels: Vec<WireLabel>,
     #[prost(message, repeated, tag = "2")]
-    pub(crate) samples: Vec<WireSample>,
+    samples: Vec<WireSample>,
     #[prost(message, repeated, tag = "4")]
     histograms: Vec<WireHistogram>,
 }
@@ -29,7 +31,7 @@ struct WireLabel {
 }
 
 #[derive(Message)]
-pub(crate) struct WireSample {
+struct WireSample {
     /// Required, since otherwise -0 would be left out as the default and arrive as 0.
     #[prost(double, required, tag = "1")]
     value: f64,
@@ -90,11 +92,11 @@ fn is_histogram((_, value): &(Time, Value)) -> bool {
     matches!(value, Value::Histogram(_))
 }
 
-pub(crate) fn compress(request: &[u8]) -> Result<Bytes> {
+fn compress(request: &[u8]) -> Result<Bytes> {
     Ok(snap::raw::Encoder::new().compress_vec(request)?.into())
 }
 
-pub(crate) fn to_wire(series: &Series, samples: &[(Time, Value)]) -> WireSeries {
+fn to_wire(series: &Series, samples: &[(Time, Value)]) -> WireSeries {
     let labels = series.labels.iter().map(|(name, value)| WireLabel { name: name.clone(), value: value.clone() });
     let mut wire = WireSeries { labels: labels.collect(), ..WireSeries::default() };
     for &(Time(timestamp), value) in samples {

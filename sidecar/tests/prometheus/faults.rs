@@ -113,7 +113,8 @@ fn a_damaged_read_of_history_leaves_no_pane_behind() -> Result<()> {
         site.survives(damage, &until(50, damage.0), Route::Panes).context("with no panes")?;
         site.survives(damage, &until(140, damage.0), Route::Panes).context("with some panes")?;
     }
-    site.survives(STALL, &until(50, STALL.0), Route::Panes)
+    site.pair.check_cold_and_warm(&until(50, STALL.0), Route::Panes)?;
+    site.survives(STALL, &until(140, STALL.0), Route::Panes)
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::thread::sleep;
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use transom_harness::{
-    Ask, Fleet, Kind, Mock, Pair, STALENESS, Series, Store, StoreOptions, Time, eventually, hours, mins, secs, send,
+    Ask, Fleet, Kind, Mock, Pair, STALENESS, Series, Store, StoreOptions, Time, eventually, hours, judge, mins, secs, send,
 };
 
 use crate::routes::{self, PATIENCE, QUICK_RECHECK, both, regains, warm};
@@ -78,7 +78,7 @@ impl Site {
     fn follows(&mut self, ask: &Ask, is_visible: bool, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<Work> {
         let (before, read) = (self.pair.store.client.ask(ask)?, self.pair.store.bytes_read()?);
         change(self)?;
-        assert_eq!(self.pair.store.client.ask(ask)?.body != before.body, is_visible, "whether the answer changes");
+        assert_eq!(judge(&self.pair.store.client, ask, &before).is_err(), is_visible, "whether the answer changes");
         sleep(STALENESS);
         let computed = || self.pair.transom.admin.metric("transom_steps_total", r#"origin="computed""#);
         let [panes, steps] = both(ask).map(|(ask, route)| {
@@ -159,18 +159,17 @@ fn a_restarted_upgraded_or_replaced_store_is_noticed() -> Result<()> {
     site.pair.store.write(&[extra(150, 20)])?;
     let ask = range(10, 175);
     warm(&site.pair, &ask)?;
-    let mut answer = site.pair.store.client.ask(&ask)?.body;
     for (kind, keeps_data, differs) in
         [(Kind::Prometheus2, true, false), (Kind::Prometheus3, true, true), (Kind::Prometheus3, false, true)]
     {
+        let before = site.pair.store.client.ask(&ask)?;
         site.pair.store.restart(Store::options(kind), keeps_data)?;
         if !keeps_data {
             Fleet::new(8, 30, secs(15), Time::ORIGIN).write_until(&[&site.pair.store], minute(175))?;
         }
-        let old = std::mem::replace(&mut answer, site.pair.store.client.ask(&ask)?.body);
-        assert_eq!(old != answer, differs);
+        assert_eq!(judge(&site.pair.store.client, &ask, &before).is_err(), differs);
         sleep(STALENESS);
-        both(&ask).iter().try_for_each(|(ask, route)| regains(&site.pair, ask, *route))?;
+        both(&ask).iter().try_for_each(|(ask, route)| regains(&site.pair, &ask.wait(), *route))?;
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ mod limits;
 mod panes;
 mod plans;
 mod proxy;
+mod pushes;
 mod random;
 mod replicas;
 mod routes;

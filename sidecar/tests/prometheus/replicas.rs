@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use transom_harness::{Ask, Fleet, Mock, Reply, Route, Series, Store, Time, Transom, eventually, judge, mins, secs};
 
 use crate::routes::{self, PATIENCE, QUICK_RECHECK, both};
-use crate::setup::{END, config, minute, prometheus};
+use crate::setup::{END, REMOTE_READ, config, minute, prometheus};
 
 /// Picks the replica for the next request or connection.
 type Policy = Box<dyn FnMut() -> usize + Send>;
@@ -143,19 +143,21 @@ fn a_replica_that_takes_over_or_joins_is_not_mixed_in() -> Result<()> {
 }
 
 #[test]
-fn a_read_that_alone_goes_astray_is_caught_by_its_content() -> Result<()> {
+fn a_request_that_alone_goes_astray_is_caught_by_its_content() -> Result<()> {
     for (labels, twins) in [(["", ""], false), (["replica: a", "replica: b"], true)] {
         let (stores, astray) = (replicas(labels, twins)?, Arc::new(AtomicUsize::new(0)));
         let (clients, next) = (stores.each_ref().map(|store| store.client.clone()), astray.clone());
-        let gateway = Mock::start(move |request| {
-            let is_read = request.uri().path() == crate::setup::REMOTE_READ;
-            clients[if is_read { next.swap(0, Relaxed) } else { 0 }].relay(request)
+        let gateway = routes::gateway(move |request| {
+            let has_samples = [REMOTE_READ, "/api/v1/query_range"].contains(&request.uri().path());
+            clients[if has_samples { next.swap(0, Relaxed) } else { 0 }].relay(request)
         })?;
         let transom = config().start(gateway.url())?;
-        unmixed(&transom, &stores, &until(50))?.0.by(Route::Panes)?;
-        astray.store(1, Relaxed);
-        unmixed(&transom, &stores, &until(140))?.0.because("store-error")?;
-        unmixed(&transom, &stores, &until(140))?.0.by(Route::Panes)?;
+        check_served_by(&transom, &stores, 50, 0)?;
+        for (ask, _) in both(&until(140)) {
+            astray.store(1, Relaxed);
+            unmixed(&transom, &stores, &ask)?.0.by(Route::Upstream)?;
+        }
+        check_served_by(&transom, &stores, 140, 0)?;
     }
     Ok(())
 }

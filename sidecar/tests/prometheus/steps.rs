@@ -45,7 +45,7 @@ impl Watched {
         assert_eq!(self.steps_asked(&range(30, 120).wait())?, 91, "{query}");
         assert_eq!(self.steps_asked(&range(30, 120))?, 0, "{query} again");
         assert_eq!(self.steps_asked(&range(50, 70))?, 0, "{query} zoomed in");
-        assert_eq!(self.steps_asked(&range(40, 130))?, 10, "{query} moved on");
+        assert_eq!(self.steps_asked(&range(40, 130))?, 11, "{query} moved on, with one step to compare");
         self.steps_asked(&range(10, 140)).map(drop)
     }
 }

@@ -56,7 +56,9 @@ impl Subject for Audited {
     }
 
     fn lag(&self) -> Duration {
-        self.proxy.prometheus.recheck + self.proxy.prometheus.max_staleness
+        let prometheus = &self.proxy.prometheus;
+        let accepted = prometheus.inbox.as_ref().map_or(Duration::ZERO, |inbox| inbox.lag);
+        prometheus.recheck + prometheus.max_staleness.max(accepted)
     }
 
     async fn own(&self) -> Result<Option<Self::Answer>> {

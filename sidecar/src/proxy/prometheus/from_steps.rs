@@ -94,7 +94,14 @@ impl Proxy {
         let reuse = Reuse::of(grid, stored.as_ref().map(|stored| stored.still_true(session, grid.start, ask.arrived)));
         let (asked, settled) =
             (Instant::now(), grid.within(Slice::new(Time::MIN, session.now() - session.profile.settle)));
-        let (before, after) = (self.fetch(session, ask, reuse.before), self.fetch(session, ask, reuse.after));
+        // Each part takes in one stored step, which shows whether the store still says the same.
+        let seam = usize::from(reuse.reused.len > 0);
+        let widened = |part: Grid, back: usize| {
+            let start = part.start - back as Time * part.step;
+            Grid { start, len: if part.len > 0 { part.len + seam } else { 0 }, ..part }
+        };
+        let [before, after] =
+            [widened(reuse.before, 0), widened(reuse.after, seam)].map(|part| self.fetch(session, ask, part));
         let (headers, before, after) = tokio::try_join!(self.confirm_access(&scope, ask), before, after)?;
         let whole = after
             .as_ref()
@@ -111,7 +118,7 @@ impl Proxy {
                 Ok((Route::Steps, body.into_response(&headers)))
             }
             Err(why) => {
-                if why != Reason::StoreError {
+                if !matches!(why, Reason::StoreError | Reason::Cold) {
                     store.insert(key, &store.hold(Unkept(why, asked))?);
                 }
                 // The store has answered the very question already.
@@ -153,6 +160,13 @@ impl Proxy {
         };
         let [before, after] = fetched.each_ref().map(|fetched| fetched.as_ref().map(parse).transpose());
         let (store, before, after) = (&self.shared.store, before?, after?);
+        if let Some(stored) = stored.as_ref().filter(|_| reuse.reused.len > 0) {
+            let seams = [(&before, reuse.reused.start), (&after, reuse.reused.last())];
+            if !seams.iter().all(|(new, time)| new.as_ref().is_none_or(|new| new.agrees_at(&stored.matrix, *time))) {
+                store.purge(|other| *other == key);
+                return Err(Reason::Cold);
+            }
+        }
         let parts = |old: Grid| {
             let all = [
                 (before.as_ref(), reuse.before),

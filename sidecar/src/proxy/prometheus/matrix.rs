@@ -13,6 +13,8 @@ use crate::panes::PaneStore;
 
 /// A row has a list of floats and one of native histograms.
 const LISTS: [&[u8]; 2] = [br#","values":["#, br#","histograms":["#];
+/// The share by which a store that adds in no fixed order may differ from itself.
+const ROUNDING: f64 = 1e-9;
 /// How many points are worth handing to another thread.
 const POINTS_PER_TASK: usize = 8192;
 
@@ -94,6 +96,17 @@ impl Matrix {
             .sum()
     }
 
+    /// Whether both have the same series and values at `time`, rounding aside.
+    pub fn agrees_at(&self, other: &Self, time: Time) -> bool {
+        let step = Grid::instant(time);
+        let (ours, theirs) = (pieces(&[(self, step)]), pieces(&[(other, step)]));
+        let is_alike = |(one, other): (&(&Row, Slice), &(&Row, Slice))| {
+            let texts = |list: usize| [one, other].map(|(row, slice)| row.lists[list].within(*slice).2);
+            is_same_series(one, other) && [0, 1].map(texts).into_iter().all(is_same_but_for_rounding)
+        };
+        ours.len() == theirs.len() && ours.iter().zip(&theirs).all(is_alike)
+    }
+
     /// The steps of `parts` that lie on `grid`, as one matrix.
     pub fn join(parts: &[Part], grid: Grid) -> Self {
         let parts: Vec<_> = parts.iter().map(|&(matrix, steps)| (matrix, steps.within(grid.span()))).collect();
@@ -148,6 +161,18 @@ fn pieces<'a>(parts: &[Part<'a>]) -> Vec<(&'a Row, Slice)> {
         all.filter(|(row, slice)| row.lists.iter().any(|list| !list.within(*slice).0.is_empty())).collect();
     pieces.sort_by(|one, other| one.0.labels.cmp(&other.0.labels));
     pieces
+}
+
+/// Every number of a point but its time is a string.
+fn is_same_but_for_rounding(points: [&[u8]; 2]) -> bool {
+    let [one, other] = points.map(|text| Vec::from_iter(text.split(|&byte| byte == b'"')));
+    let number = |text: &[u8]| str::from_utf8(text).ok()?.parse::<f64>().ok().filter(|number| number.is_finite());
+    let is_close = |(one, other): (f64, f64)| (one - other).abs() <= ROUNDING * one.abs().max(other.abs());
+    one.len() == other.len()
+        && one
+            .iter()
+            .zip(&other)
+            .all(|(one, other)| one == other || number(one).zip(number(other)).is_some_and(is_close))
 }
 
 fn is_same_series(one: &(&Row, Slice), other: &(&Row, Slice)) -> bool {

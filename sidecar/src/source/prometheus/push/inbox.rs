@@ -54,6 +54,8 @@ pub struct Metric {
     pub series: Vec<Pushed>,
     /// Grows when the series are numbered anew.
     pub numbering: u64,
+    /// The newest sample that was held and then dropped.
+    pub dropped: Option<Time>,
     kept_from: Time,
     needs: Vec<Weak<Need>>,
 }
@@ -237,7 +239,8 @@ impl Metric {
     fn trim(&mut self, from: Time) {
         self.kept_from = from;
         for Pushed { samples, newest_histogram } in &mut self.series {
-            samples.drain(..samples.partition_point(|sample| sample.0 < from));
+            let dropped = samples.drain(..samples.partition_point(|sample| sample.0 < from)).next_back();
+            self.dropped = self.dropped.max(dropped.map(|sample| sample.0));
             if samples.len() < samples.capacity() / 4 {
                 samples.shrink_to(2 * samples.len());
             }

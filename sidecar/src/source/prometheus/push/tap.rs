@@ -78,10 +78,12 @@ impl Tap {
         *self.need.lock() = (from - loader.session.profile.settle, Instant::now());
     }
 
-    /// Gives `read` the samples of each series of the feed, unless one has a native histogram from `from` on.
+    /// Gives `read` the samples of each series of the feed, unless from `from` on there is a native histogram, or a
+    /// sample was dropped for lack of room.
     fn look<T>(&self, loader: &Loader, from: Time, read: impl FnOnce(&[&Samples]) -> Option<T>) -> Option<T> {
         let mut places = self.places.lock();
         self.inbox.with_metric(&self.metric, |metric| {
+            (metric.dropped < Some(from)).then_some(())?;
             loader.with_labels(|labels| places.update(labels, metric, &loader.session.profile.external_labels));
             let samples = places.ids.iter().map(|id| match id.map(|id| &metric.series[id as usize]) {
                 Some(series) => (series.newest_histogram < Some(from)).then_some(&series.samples[..]),
