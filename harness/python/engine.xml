@@ -8,6 +8,7 @@
     <access_control_improvements>
         <allow_impersonate_user>1</allow_impersonate_user>
     </access_control_improvements>
+    <remote_servers/>
     <profiles><default/></profiles>
     <quotas><default/></quotas>
     <users>

@@ -1,20 +1,25 @@
-"""Serves ClickHouse's embedded engine, which cannot listen, over HTTP: front.py HOST:PORT.
+"""Serves ClickHouse's embedded engine, which cannot listen, over HTTP and as a shard: front.py HOST PORT PORT.
 
 SQL, settings, formats, grants and row policies are the engine's. Passwords, sessions and compressed requests are this
-file's. A user's password is the content of the file `USER.password` in the working directory.
+file's. A user's password is the content of the file `USER.password` in the working directory. If that has a
+`tls.pem`, with a certificate and its key, HTTP is served over TLS.
 """
 
 import base64
 import gzip
 import re
+import ssl
 import sys
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import chdb
+
+from shard import Shard
 
 ENGINE = f"{Path('data').resolve()}?config-file={Path('engine.xml').resolve()}"
 OF_THE_EXCHANGE = re.compile(
@@ -105,7 +110,14 @@ class Server(ThreadingHTTPServer):
 
 
 if __name__ == "__main__":
-    host, port = sys.argv[1].split(":")
+    host, http_port, shard_port = sys.argv[1:]
     # The engine shuts down when its last connection closes.
     with chdb.connect(ENGINE):
-        Server((host, int(port)), Front).serve_forever()
+        shard = Shard((host, int(shard_port)), lambda sql, form: execute(sql, {}, form))
+        Thread(target=shard.serve_forever, daemon=True).start()
+        server = Server((host, int(http_port)), Front)
+        if Path("tls.pem").exists():
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain("tls.pem")
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.serve_forever()

@@ -1,16 +1,21 @@
 //! Today's ClickHouse engine on loopback, behind the HTTP front in `python/front.py`.
 
+mod server;
+
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use http::Method;
+use tempfile::TempDir;
 
+pub use self::server::WholeServer;
 use crate::programs::output_of;
 use crate::{Client, Process, Reply, free_address, send};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python");
+const ENGINE: &str = include_str!("../python/engine.xml");
 const REQUIREMENTS: &str = include_str!("../python/requirements.txt");
 
 /// The interpreter of an environment that has the engine, its driver and the linters. It is made on first use.
@@ -46,16 +51,61 @@ pub fn python_driver(url: &str, sql: &str, parameters: &[&str]) -> Result<String
 pub struct ClickHouse {
     pub client: Client,
     pub process: Process,
+    arguments: Vec<String>,
 }
 
 impl ClickHouse {
     pub fn start() -> Result<ClickHouse> {
-        let (mut command, folder, address) = (Command::new(python()?), tempfile::tempdir()?, free_address()?);
-        fs::copy(format!("{SCRIPTS}/engine.xml"), folder.path().join("engine.xml"))?;
-        command.arg(format!("{SCRIPTS}/front.py")).arg(address.to_string());
-        let client = Client::new(format!("http://{address}"))?;
+        Self::start_as(free_address()?.port(), "", None)
+    }
+
+    /// `identity` is a certificate for 127.0.0.1 and its key, and `ca` its authority. Both are PEM.
+    pub fn with_tls(ca: &str, identity: &str) -> Result<ClickHouse> {
+        Self::start_as(free_address()?.port(), "", Some((ca, identity)))
+    }
+
+    /// Servers that each know the others: as the cluster `shards`, and as `replicas`, which has one shard.
+    pub fn cluster<const N: usize>() -> Result<[ClickHouse; N]> {
+        let ports = (0..N).map(|_| Ok(free_address()?.port())).collect::<Result<Vec<_>>>()?;
+        let replica =
+            |port| format!("<replica><host>127.0.0.1</host><port>{port}</port><compression>0</compression></replica>");
+        let [shards, replicas] = ["</shard><shard>", ""].map(|gap| Vec::from_iter(ports.iter().map(replica)).join(gap));
+        let clusters =
+            format!("<shards><shard>{shards}</shard></shards><replicas><shard>{replicas}</shard></replicas>");
+        let servers = ports.iter().map(|&port| Self::start_as(port, &clusters, None)).collect::<Result<Vec<_>>>()?;
+        servers.try_into().ok().context("a server is missing")
+    }
+
+    fn start_as(shard_port: u16, clusters: &str, tls: Option<(&str, &str)>) -> Result<ClickHouse> {
+        let (folder, address) = (tempfile::tempdir()?, free_address()?);
+        let config = ENGINE.replace("<remote_servers/>", &format!("<remote_servers>{clusters}</remote_servers>"));
+        fs::write(folder.path().join("engine.xml"), config)?;
+        let client = match tls {
+            Some((ca, identity)) => {
+                fs::write(folder.path().join("tls.pem"), identity)?;
+                Client::with_tls(format!("https://{address}"), ca, identity)?
+            }
+            None => Client::new(format!("http://{address}"))?,
+        };
+        let [host, port, shard_port] = [address.ip().to_string(), address.port().to_string(), shard_port.to_string()];
+        Self::run_in(folder, vec!["-B".into(), format!("{SCRIPTS}/front.py"), host, port, shard_port], client)
+    }
+
+    fn run_in(folder: TempDir, arguments: Vec<String>, client: Client) -> Result<ClickHouse> {
+        let mut command = Command::new(python()?);
+        command.args(&arguments);
         let process = Process::start(command, folder, || client.get("/ping")?.ok().map(drop))?;
-        Ok(ClickHouse { client, process })
+        Ok(ClickHouse { client, process, arguments })
+    }
+
+    /// Kills the server and starts another at its address: on its data if `keeps_data`, and otherwise on none.
+    pub fn restarted(mut self, keeps_data: bool) -> Result<ClickHouse> {
+        self.process.kill();
+        let folder = tempfile::tempdir()?;
+        for name in ["engine.xml", "data"].into_iter().take(1 + usize::from(keeps_data)) {
+            fs::rename(self.process.folder().join(name), folder.path().join(name))?;
+        }
+        Self::run_in(folder, self.arguments, self.client)
     }
 
     /// Runs a statement that must succeed, and returns what it printed.

@@ -34,7 +34,7 @@ const LIBRARY: &str = "[lib]\ncrate-type = ['cdylib']";
 fn build() -> Result<PathBuf> {
     let today = Outside::new()?;
     today.copy("examples", "examples")?;
-    for name in ["faulty", "namesake", "no_plugin", "other_abi"] {
+    for name in ["faulty", "keyless", "namesake", "no_plugin", "other_abi"] {
         today.add(name, &format!("plugins/fixtures/{name}.rs"), LIBRARY)?;
     }
     today.build()?;
@@ -367,5 +367,32 @@ fn the_binary_forwards_the_query_of_a_family_that_panics_and_reports_it() -> Res
     assert!(pair.transom.process.log().contains("as planned"), "{}", pair.transom.process.log());
     pair.check_forwarded(&ask, "plugin-fault")?;
     pair.check(&at_the_end("max_over_time(one[4h])"), Route::Panes)?;
+    Ok(())
+}
+
+#[test]
+fn a_key_set_supplies_the_keys_for_a_sketch_that_keeps_none() -> Result<()> {
+    let (site, store) = (Site::with(&["keyless"])?, harness::ClickHouse::start()?);
+    store.run(
+        "CREATE TABLE t ENGINE = MergeTree ORDER BY time AS \
+         SELECT toDateTime(1710028800 + number) AS time, toString(toUInt32(sqrt(number))) AS k FROM numbers(9000)",
+    )?;
+    let top = |k| {
+        format!(
+            "SELECT k, count() AS n FROM t WHERE time BETWEEN 1710028811 AND 1710037000 GROUP BY k ORDER BY n DESC, k LIMIT {k}"
+        )
+    };
+    let config = Config::new(env!("CARGO_BIN_EXE_transom")).in_front_of_clickhouse();
+    let transom = config
+        .top(&format!("plugin_dirs = [{:?}]", site.plugins()))
+        .table("[[accuracy]]\ntable = 't'\nepsilon = 0.05\ndelta = 0.01")
+        .table(&format!("[[query]]\nsql = '{}'\nfamily = 'keyless'", top(3)))
+        .start(store.client.url())?;
+    // Only the first is declared. The second finds its sketch resident.
+    for query in [top(3), top(40)] {
+        let reply = harness::Sql::new(&query).wait().to(&transom.client)?.by(Route::Panes)?;
+        ensure!(reply.accuracy().is_some_and(|label| label.starts_with("keyless")), "{:?}", reply.accuracy());
+        assert_eq!(reply.text(), store.run(&query)?);
+    }
     Ok(())
 }

@@ -41,7 +41,7 @@ fn output_type(op: &Op, inputs: &[Type]) -> Option<Type> {
         Op::Table(relation) => {
             let count = match relation {
                 Relation::Read { .. } => 0,
-                Relation::Join { .. } => 2,
+                Relation::Join { .. } | Relation::JoinSize(_) => 2,
                 Relation::Project(_) | Relation::Filter(_) | Relation::Union => inputs.len().max(1),
                 Relation::Aggregate { .. } | Relation::Sort(_) | Relation::Limit { .. } => 1,
             };

@@ -25,6 +25,8 @@ pub enum Kind {
     /// Without a scale, each value has its own.
     Decimal {
         scale: Option<u8>,
+        /// Of the integer that holds its digits.
+        bits: u8,
     },
     /// Unless it is `bytewise`, only the store can order it.
     Text {
@@ -94,7 +96,7 @@ impl ColumnType {
             _ if self.nullable => Value::Null,
             Kind::Bool | Kind::Int { .. } => Value::Int(0),
             Kind::Float { .. } => Value::Float(0.0),
-            Kind::Decimal { scale } => Value::Decimal(0, scale.unwrap_or(0)),
+            Kind::Decimal { scale, .. } => Value::Decimal(0, scale.unwrap_or(0)),
             Kind::Text { .. } => Value::text(""),
             Kind::List => Value::List([].into()),
             Kind::Nothing | Kind::Coded { .. } => return None,

@@ -67,6 +67,11 @@ pub trait Rules: Send + Sync {
     /// rounding of decimals, and a division by zero. No argument is NULL.
     fn call(&self, function: Function, arguments: &[&Value], result: Kind) -> Option<Result<Value>>;
 
+    /// Fails if the store would not have reached this result of a call.
+    fn check(&self, _: Function, _types: &[ColumnType], _arguments: &[&Value], _result: &Value) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether an integer that leaves its type wraps around. If not, the store reports an error.
     fn wraps(&self) -> bool;
 

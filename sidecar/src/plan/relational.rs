@@ -18,6 +18,8 @@ pub struct Rollup {
     pub filters: Vec<String>,
     pub keys: Vec<String>,
     pub measures: Vec<Measure>,
+    /// Whether the last key is the argument of an aggregate that tells values apart, perhaps more finely than groups do.
+    pub counts_values: bool,
     /// The names of all columns that it reads.
     pub reads: Vec<String>,
 }
@@ -69,6 +71,8 @@ pub enum Relation {
     Join { kind: JoinKind, on: Vec<(usize, usize)>, unites_keys: bool, condition: Option<Formula> },
     /// `[table...]`
     Union,
+    /// `[left, right]`, both read by [`Method::JoinSide`]: one row, with an estimate of the size of their join.
+    JoinSize(Sketch),
 }
 
 /// Which panes a read uses.
@@ -76,12 +80,16 @@ pub enum Relation {
 pub enum Method {
     /// Every group.
     Exact,
+    /// Every group of these of the keys, which alone come before the measures.
+    Regrouped(Vec<usize>),
     /// Groups, with exact measures, among which the heaviest are certain to be. A pane lists `capacity` of them.
     Certified { ranking: Ranking, capacity: usize },
     /// The heaviest groups, with estimated weights.
     Heaviest { ranking: Ranking, sketch: Sketch },
     /// For each group of all keys but the last, an estimate of this fold of the last.
     Sketched { folding: Folding, sketch: Sketch },
+    /// One sketch of the measure `weight` by the keys `on`, for [`Relation::JoinSize`].
+    JoinSide { on: Vec<usize>, weight: usize, sketch: Sketch },
 }
 
 /// The `k` groups with the greatest measure `weight`, in each partition `by` some of the keys.
@@ -166,7 +174,7 @@ impl Rollup {
 
     /// Where each measure of `other` is among these, if this has the same groups and all of them.
     pub fn serves(&self, other: &Self) -> Option<Vec<usize>> {
-        let groups = |it: &Self| Digest::of((&it.table, &it.time, &it.filters, &it.keys));
+        let groups = |it: &Self| Digest::of((&it.table, &it.time, &it.filters, &it.keys, it.counts_values));
         (groups(self) == groups(other)).then_some(())?;
         other.measures.iter().map(|wanted| self.measures.iter().position(|own| own == wanted)).collect()
     }
@@ -195,9 +203,9 @@ impl Fold {
 impl Method {
     pub fn sketch(&self) -> Option<(&Sketch, Statistic)> {
         match self {
-            Self::Heaviest { sketch, .. } => Some((sketch, Statistic::Weight)),
+            Self::Heaviest { sketch, .. } | Self::JoinSide { sketch, .. } => Some((sketch, Statistic::Weight)),
             Self::Sketched { folding, sketch } => Some((sketch, folding.fold.statistic()?)),
-            Self::Exact | Self::Certified { .. } => None,
+            Self::Exact | Self::Regrouped(_) | Self::Certified { .. } => None,
         }
     }
 }
@@ -234,6 +242,10 @@ impl Display for Relation {
                 let heap = |ranking: &Ranking| format!("{}-weighted heap panes", rollup.measures[ranking.weight].merge);
                 match method {
                     Method::Exact => write!(out, "read panes"),
+                    Method::Regrouped(keys) => write!(out, "regroup by ({}) the panes", columns(keys)),
+                    Method::JoinSide { on, sketch, .. } => {
+                        write!(out, "{}: merge by ({}) the panes", sketch.family, columns(on))
+                    }
                     Method::Certified { ranking, .. } => write!(out, "certify candidates from {}", heap(ranking)),
                     Method::Heaviest { ranking, sketch } => {
                         write!(out, "{}: estimate the heaviest from {}", sketch.family, heap(ranking))
@@ -265,6 +277,7 @@ impl Display for Relation {
                 )?;
                 condition.iter().try_for_each(|condition| write!(out, " where {condition}"))
             }
+            Self::JoinSize(sketch) => write!(out, "{}: estimate the size of the join", sketch.family),
             Self::Union => write!(out, "union all"),
         }
     }

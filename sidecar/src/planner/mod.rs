@@ -15,7 +15,7 @@ pub use cost::{BYTES_PER_SAMPLE, Cost, Demands, Facts, SourceFacts, store_time};
 pub use explanation::Explanation;
 pub use grant::{ErrorKind, Grant};
 pub use guarantee::Guarantee;
-pub use tables::{TableSetting, choose_for_tables};
+pub use tables::{Residents, TableSetting, choose_for_tables};
 
 use self::sites::{Rewritten, Sites, Use};
 use crate::executor::bind;

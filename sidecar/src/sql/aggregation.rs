@@ -137,6 +137,7 @@ impl Grouped {
                 continue;
             }
             own.keys.push(argument.ok_or(Reason::Unsupported)?);
+            own.counts_values = matches!(part.fold, Fold::Distinct | Fold::Frequent(_));
             own.measures.push(Measure { merge: Merge::Count, argument: None, condition });
             let (fold, leeway) = (part.fold.clone(), part.leeway);
             let folds = vec![Folding { fold, argument: Some(keys), weight: Some(keys + 1), leeway }];

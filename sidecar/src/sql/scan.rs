@@ -31,9 +31,15 @@ impl Lowering<'_> {
             if window.start == Nanos::MIN {
                 continue;
             }
-            let (keys, measures, reads) = (Vec::new(), Vec::new(), vec![time.clone()]);
-            let mut rollup =
-                Rollup { table: table.table.clone(), time: time.clone(), filters: Vec::new(), keys, measures, reads };
+            let mut rollup = Rollup {
+                table: table.table.clone(),
+                time: time.clone(),
+                filters: Vec::new(),
+                keys: Vec::new(),
+                measures: Vec::new(),
+                counts_values: false,
+                reads: vec![time.clone()],
+            };
             for filter in filters {
                 let text = self.for_the_store(filter, &mut rollup.reads)?;
                 rollup.filters.push(text);

@@ -71,6 +71,30 @@ fn a_lost_role_or_column_and_a_new_row_policy_show() -> Result<()> {
 }
 
 #[test]
+fn a_read_only_user_gets_panes() -> Result<()> {
+    with_users()?.by_panes(by("alice", "sesame").with("readonly", "1")).map(drop)
+}
+
+#[test]
+fn users_with_other_rights_share_nothing() -> Result<()> {
+    let pair = with_users()?;
+    pair.run(&["REVOKE reader FROM bob", "GRANT SELECT(time, proto) ON default.flows TO bob"])?;
+    let count = sql("SELECT proto, count() FROM flows WHERE $W GROUP BY proto ORDER BY proto");
+    let count_by = |user| count.clone().with("user", user).with("password", "sesame");
+    pair.by_panes(by("alice", "sesame"))?;
+    pair.by_panes(count_by("alice"))?;
+    pair.forwarded(count_by("bob"), "untracked")?;
+    for ask in [by("bob", "sesame"), by("bob", "sesame").wait()] {
+        ensure!(pair.same(&ask)?.status == 403);
+    }
+    change(&pair, "GRANT reader TO bob")?;
+    let before = pair.reads()?;
+    pair.by_panes(count_by("bob"))?;
+    ensure!(pair.reads()? > before, "bob was answered from alice's panes");
+    Ok(())
+}
+
+#[test]
 fn the_same_text_in_another_database_is_another_query() -> Result<()> {
     let pair = Pair::start(config())?;
     let insert = format!("INSERT INTO other.flows {}", rows(START + 5000, 100));

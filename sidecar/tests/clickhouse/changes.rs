@@ -1,11 +1,13 @@
 //! Changes that did not pass through Transom show within `max_staleness`, and cost only the panes that they touch.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 
 use anyhow::{Result, ensure};
-use transom_harness::{Route, eventually, millis};
+use transom_harness::{Route, Sql, eventually, millis};
 
-use crate::setup::{Pair, START, config, create, rows, sql};
+use crate::setup::{FETCH, OUTDATED, Pair, SECONDS, START, config, create, has, rows, sql, watchful};
 
 const QUERIES: [&str; 2] = [
     "SELECT proto, count(), sum(bytes), max(delta) FROM flows WHERE $W GROUP BY proto ORDER BY proto",
@@ -15,7 +17,7 @@ const PARTITIONED: &str = "MergeTree PARTITION BY toHour(time) ORDER BY time";
 const UNPARTITIONED: &str = "MergeTree ORDER BY host";
 
 fn warm(engine: &str) -> Result<Pair> {
-    let pair = Pair::empty(config().top("max_staleness = \"200ms\""))?;
+    let pair = Pair::empty(watchful())?;
     pair.fill("flows", engine)?;
     after(&pair, &[]).map(|_| pair)
 }
@@ -24,7 +26,7 @@ fn warm(engine: &str) -> Result<Pair> {
 fn after(pair: &Pair, statements: &[&str]) -> Result<f64> {
     let before = pair.reads()?;
     pair.run(statements)?;
-    sleep(millis(250));
+    sleep(OUTDATED);
     QUERIES.iter().try_for_each(|query| pair.same(&sql(query)).map(drop))?;
     QUERIES.iter().try_for_each(|query| pair.by_panes(sql(query)).map(drop))?;
     Ok(pair.reads()? - before)
@@ -118,7 +120,46 @@ fn rows_that_take_the_place_of_as_many_others_show() -> Result<()> {
     let merge = "OPTIMIZE TABLE flows FINAL";
     after(&pair, &[merge, &format!("DELETE FROM flows WHERE time = {}", START + 5000)])?;
     after(&pair, &[&corrected(900_000), merge])?;
-    after(&pair, &[&corrected(800_000), &format!("{merge} DEDUPLICATE BY host, time")]).map(drop)
+    let deduplicate = format!("{merge} DEDUPLICATE BY host, time");
+    after(&pair, &[&corrected(800_000), &deduplicate])?;
+    // The merged part also grows, and in the second case by way of a merge that is never seen.
+    after(&pair, &[&corrected(700_000), &insert(SECONDS, 9), &deduplicate])?;
+    after(&pair, &[&corrected(600_000), &deduplicate, &insert(SECONDS + 9, 9), merge]).map(drop)
+}
+
+#[test]
+fn a_part_that_exists_only_while_panes_are_fetched_leaves_no_trace() -> Result<()> {
+    let haunts = Arc::new(AtomicBool::new(true));
+    let is_haunted = haunts.clone();
+    let (pair, _gateway) = Pair::through(watchful(), move |store, request| {
+        if !is_haunted.load(Relaxed) || !has(&request, FETCH) {
+            return store.relay(request);
+        }
+        // It takes the heaviest key out of every heap, and adds to no other.
+        let insert = format!("INSERT INTO keys SELECT {START} + number * 30, 0, -1000000, 1 FROM numbers(1200)");
+        Sql::new(insert).to(store)?.ok()?;
+        let reply = store.relay(request);
+        Sql::new("ALTER TABLE keys DROP PARTITION 1").to(store)?.ok().and(reply)
+    })?;
+    pair.run(&[
+        "CREATE TABLE keys (time DateTime, key UInt32, weight Int32, batch UInt8) ENGINE = MergeTree PARTITION BY batch ORDER BY time",
+        &format!("INSERT INTO keys SELECT {START} + number, number, if(number < 5, 9000 - number, 1), 0 FROM numbers(7200)"),
+    ])?;
+    let hours = format!("FROM keys WHERE time >= {START} AND time < {START} + 7200");
+    let queries = [
+        format!("SELECT count(), sum(weight) {hours}"),
+        format!("SELECT key, sum(weight) AS total {hours} GROUP BY key ORDER BY total DESC LIMIT 3"),
+    ];
+    for query in &queries {
+        haunts.store(true, Relaxed);
+        let haunted = sql(query).wait().to(&pair.transom.client)?.by(Route::Panes)?;
+        ensure!(haunted.text() != pair.store.run(query)?, "the part was not read");
+        haunts.store(false, Relaxed);
+        sleep(OUTDATED);
+        // The follower may still have a fetch in the gateway.
+        eventually(millis(10_000), || pair.by_panes(sql(query)))?;
+    }
+    Ok(())
 }
 
 #[test]

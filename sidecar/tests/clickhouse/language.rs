@@ -193,3 +193,46 @@ fn corners_where_the_store_means_something_else() -> Result<()> {
     ))
     .map(drop)
 }
+
+#[test]
+fn a_decimal_overflows_where_the_stores_does() -> Result<()> {
+    let pair = Pair::start(config())?;
+    let narrow = "max(toDecimal32(price * 9000, 2))";
+    pair.all_by_panes(&format!(
+        "SELECT {narrow} * 2, {narrow} / 7, {narrow} - min(price), {narrow} > 5, round({narrow}) FROM flows WHERE $W
+        SELECT sum(toDecimal32(price, 2)) * 1000000, max(price) * 1000000 FROM flows WHERE $W"
+    ))?;
+    for result in [
+        "$N * 3",
+        "$N + $N + $N",
+        "0 - $N - $N - $N",
+        "$N + 100000000",
+        "$N * $N",
+        "$N / $N",
+        "$N * 1000 / 1000",
+        "$N * 1000 > 0",
+        "$N + max(toDecimal32(port, 6))",
+        "max(price) * 1000000000000000",
+    ] {
+        let query = format!("SELECT {} FROM flows WHERE $W", result.replace("$N", narrow));
+        pair.forwarded(sql(&query), "store-verdict")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn zeros_of_both_signs_are_told_apart_as_in_the_store() -> Result<()> {
+    let pair = Pair::start(config())?;
+    for zero in ["if(port > 9, 0., -0.)", "if(toHour(time) > 3, 0., -0.)", "toFloat32(0 * (delta / 2))"] {
+        for query in [
+            format!("SELECT uniqExact({zero}), uniq({zero}), count(DISTINCT [{zero}]) FROM flows WHERE $W"),
+            format!("SELECT uniqExact([{zero}]) FROM flows WHERE $W"),
+            format!("SELECT topK(5)(if(port = 1, -0., {zero})) FROM flows WHERE $W"),
+        ] {
+            pair.same(&sql(&query).wait())?;
+        }
+        let groups = format!("SELECT count() FROM (SELECT {zero} AS zero FROM flows WHERE $W GROUP BY zero)");
+        pair.forwarded(sql(&groups), "imprecise")?;
+    }
+    pair.by_panes(sql("SELECT uniqExact(latency), uniqExact(bytes / 2) FROM flows WHERE $W")).map(drop)
+}

@@ -4,8 +4,11 @@
 
 mod access;
 mod changes;
+mod clusters;
+mod faults;
 mod language;
 mod protocol;
 mod random;
 mod setup;
 mod summaries;
+mod wire;

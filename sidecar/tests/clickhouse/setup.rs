@@ -1,7 +1,12 @@
 //! The table and the servers that the tests start from.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
-use transom_harness::{ClickHouse, Config, Reply, Route, Sql, Transom, same_rows};
+use bytes::Bytes;
+use http::{Request, Response};
+use reqwest::Body;
+use transom_harness::{ClickHouse, Client, Config, Mock, Reply, Route, Sql, Transom, same_rows};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_transom");
 
@@ -15,6 +20,20 @@ pub const WINDOW: &str = "time BETWEEN '2024-03-10 00:50:17' AND '2024-03-10 08:
 pub fn config() -> Config {
     Config::new(BINARY).in_front_of_clickhouse()
 }
+
+/// Asks that come [`OUTDATED`] after a change must show it.
+pub fn watchful() -> Config {
+    config().top("max_staleness = \"200ms\"")
+}
+
+pub const OUTDATED: Duration = Duration::from_millis(250);
+
+/// Whether a request's SQL has this text. Only a fetch of panes has [`FETCH`].
+pub fn has(request: &Request<Bytes>, text: &str) -> bool {
+    String::from_utf8_lossy(request.body()).contains(text)
+}
+
+pub const FETCH: &str = "_part))) NOT IN";
 
 pub struct Pair {
     pub store: ClickHouse,
@@ -57,6 +76,17 @@ impl Pair {
     pub fn empty(config: Config) -> Result<Pair> {
         let store = ClickHouse::start()?;
         Ok(Pair { transom: config.start(store.client.url())?, store })
+    }
+
+    /// Has Transom reach the store through a gateway, which is given the store's client with each request.
+    pub fn through(
+        config: Config,
+        gateway: impl Fn(&Client, Request<Bytes>) -> Result<Response<Body>> + Send + Sync + 'static,
+    ) -> Result<(Pair, Mock)> {
+        let store = ClickHouse::start()?;
+        let client = store.client.clone();
+        let gateway = Mock::start(move |request| gateway(&client, request))?;
+        Ok((Pair { transom: config.start(gateway.url())?, store }, gateway))
     }
 
     pub fn fill(&self, table: &str, engine: &str) -> Result<()> {

@@ -147,3 +147,68 @@ fn explain_shows_the_heap_and_why_no_sketch_estimates() -> Result<()> {
     ensure!(parts.iter().all(|part| printed.contains(part)), "{printed}");
     Ok(())
 }
+
+#[test]
+fn resident_exact_panes_serve_fewer_keys_and_top_k() -> Result<()> {
+    let pair = Pair::start(config())?;
+    pair.by_panes(sql(
+        "SELECT region, host, proto, count(), sum(bytes), minIf(delta, port = 3) FROM flows WHERE $W GROUP BY ALL ORDER BY 1, 2, 3",
+    ))?;
+    pair.by_panes(sql("SELECT proto, count(), sum(bytes) FROM flows WHERE $W AND port > 99 GROUP BY proto"))?;
+    for query in [
+        "SELECT proto, region, minIf(delta, port = 3), count() FROM flows WHERE $W GROUP BY 1, 2 ORDER BY 1, 2",
+        "SELECT host, minIf(delta, port = 3) FROM flows WHERE $W GROUP BY host ORDER BY host",
+        "SELECT count(), sum(bytes) FROM flows WHERE $W",
+        "SELECT count(), sum(bytes) FROM flows WHERE $W AND port > 99",
+        "SELECT host, sum(bytes) AS total FROM flows WHERE $W GROUP BY host ORDER BY total DESC LIMIT 4",
+    ] {
+        let before = pair.reads()?;
+        pair.by_panes(sql(query))?;
+        ensure!(pair.reads()? == before, "{query} got panes of its own");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_resident_sketch_serves_any_query_of_its_weights_whose_grant_it_meets() -> Result<()> {
+    let pin = format!("[[query]]\nsql = \"{}\"\nfamily = \"count-min-heap\"", top("count()"));
+    let store = wide(config())?.store;
+    let pair = Pair { transom: config().table(GRANT).table(&pin).start(store.client.url())?, store };
+    sql(&top("count()")).wait().to(&pair.transom.client)?.by(Route::Panes)?;
+    let ask =
+        |measure, grant| sql(&top(measure).replace("LIMIT 5", "LIMIT 2 OFFSET 1")).header("X-Transom-Accuracy", grant);
+    let (before, loose) = (pair.reads()?, "epsilon=0.05, delta=0.05");
+    let reply = ask("count()", loose).wait().to(&pair.transom.client)?.by(Route::Panes)?;
+    ensure!(
+        reply.accuracy().is_some_and(|label| label.starts_with("count-min-heap") && label.contains("epsilon=0.000"))
+    );
+    ensure!(pair.reads()? == before, "the resident sketch was not used");
+    same_rows(&ask("count()", loose).to(&pair.store.client)?, &reply, 0.05)?;
+    ensure!(pair.by_panes(ask("count()", "exact"))?.accuracy() == Some("exact"));
+    let by_sum = ask("sum(weight)", loose).wait();
+    same_rows(&by_sum.to(&pair.store.client)?, &by_sum.to(&pair.transom.client)?.by(Route::Panes)?, 0.05)
+}
+
+#[test]
+fn the_size_of_a_join_is_estimated_only_under_a_grant() -> Result<()> {
+    let pair = wide(config())?;
+    let side =
+        |weight, side| format!("(SELECT key, {weight} AS n FROM wide WHERE {HOURS} AND side = {side} GROUP BY key)");
+    let number = |ask: &Sql, client| Ok::<f64, anyhow::Error>(ask.to(client)?.ok()?.text().trim().parse()?);
+    for weight in ["count()", "sum(weight)"] {
+        let (a, b) = (side(weight, 0), side(weight, 1));
+        let size = sql(&format!("SELECT sum(b.n * a.n) FROM {a} AS a JOIN {b} AS b ON a.key = b.key"));
+        let granted = size.clone().header("X-Transom-Accuracy", "epsilon=0.001, delta=0.01, non_negative=true").wait();
+        let label = granted.to(&pair.transom.client)?.by(Route::Panes)?.accuracy().unwrap_or_default().to_owned();
+        ensure!(label.starts_with("count-min-heap; error=share"), "{label}");
+        let total =
+            number(&sql(&format!("SELECT (SELECT sum(n) FROM {a}) * (SELECT sum(n) FROM {b})")), &pair.store.client)?;
+        let (exact, estimate) = (number(&size, &pair.store.client)?, number(&granted, &pair.transom.client)?);
+        ensure!(
+            (exact..=exact + 0.001 * total).contains(&estimate) && exact > 0.005 * total,
+            "{estimate}, {exact}, {total}"
+        );
+        ensure!(pair.by_panes(size)?.accuracy() == Some("exact"));
+    }
+    Ok(())
+}

@@ -9,7 +9,7 @@ use crate::plan::{Function, Merge, Rules};
 pub fn widen(value: &Value, kind: Kind) -> Result<Value> {
     let widened = match (value, kind) {
         (Value::Int(_) | Value::Decimal(..), Kind::Float { .. }) => value.to_float().map(Value::Float),
-        (Value::Int(_) | Value::Decimal(..), Kind::Decimal { scale }) => value
+        (Value::Int(_) | Value::Decimal(..), Kind::Decimal { scale, .. }) => value
             .aligned(&Value::Decimal(0, scale.unwrap_or(0)))
             .map(|(digits, _, scale)| Value::Decimal(digits, scale)),
         _ => Some(value.clone()),

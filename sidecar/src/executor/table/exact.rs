@@ -1,5 +1,6 @@
 //! Reads every group of a window by merging its panes.
 
+use std::convert::identity;
 use std::sync::Arc;
 
 use super::Step;
@@ -53,17 +54,18 @@ impl Totals {
     }
 }
 
-/// The groups in some rows of some panes, and their totals for these measures.
+/// The groups of `dictionary` in some rows of some panes, and their totals for these measures.
 fn totals(
     reader: Reader,
     dictionary: &Dictionary,
+    group_of: impl Fn(u32) -> u32,
+    always: &[u32],
     parts: &[PaneRows],
     measures: &[usize],
 ) -> Result<(Vec<u32>, Vec<Totals>)> {
-    // Without keys there is one group, even of no rows.
-    let always = if reader.keys() == 0 { dictionary.intern(&[], 1)? } else { Vec::new() };
     let mut slots = dictionary.slots();
-    for &id in always.iter().chain(parts.iter().flat_map(|(pane, rows)| &pane.ids[rows.clone()])) {
+    let met = parts.iter().flat_map(|(pane, rows)| &pane.ids[rows.clone()]).map(|&id| group_of(id));
+    for id in always.iter().copied().chain(met) {
         slots.of(id);
     }
     let _room =
@@ -74,7 +76,7 @@ fn totals(
         let mut totals = Totals::new(reader.scan.rollup().measures[measure].merge, slots.ids.len());
         for (pane, rows) in parts {
             pane.measures[measure]
-                .each(rows.clone(), |row, value| totals.add(reader.rules, slots.of(pane.ids[row]), value));
+                .each(rows.clone(), |row, value| totals.add(reader.rules, slots.of(group_of(pane.ids[row])), value));
         }
         all.push(totals);
     }
@@ -96,17 +98,25 @@ pub fn finish(
     Ok(table)
 }
 
-pub fn read(reader: Reader, measures: &[usize]) -> Result<Table> {
+/// With `by`, the groups are those of only these keys.
+pub fn read(reader: Reader, by: Option<&[usize]>, measures: &[usize]) -> Result<Table> {
     let (keys, all) = (reader.keys(), Vec::from_iter(0..reader.scan.rollup().measures.len()));
     let dictionary = &*reader.dictionary(keys)?;
     let plain = Plain { dictionary, keys, step: Step::Whole, hashes_last_key: false };
     let whole = |pane: &Arc<Held<GroupPane>>| (pane.clone(), pane.rows());
     let interior = reader.interior(&plain, |panes| {
-        let (ids, totals) = totals(reader, dictionary, &Vec::from_iter(panes.iter().map(whole)), &all)?;
+        let (ids, totals) = totals(reader, dictionary, identity, &[], &Vec::from_iter(panes.iter().map(whole)), &all)?;
         let measures = totals.into_iter().map(|totals| Ok(Packed::new(totals.checked()?.iter())));
         Ok(GroupPane { ids, measures: measures.collect::<Result<_>>()?, times: Vec::new() })
     })?;
     let parts = [Vec::from_iter(interior.as_ref().map(whole)), reader.edges(plain)?].concat();
-    let (ids, totals) = totals(reader, dictionary, &parts, measures)?;
-    finish(reader, dictionary, &ids, totals, measures)
+    let coarser = by.map(|by| reader.scan.dictionary(by)).transpose()?;
+    let groups = coarser.as_deref().unwrap_or(dictionary);
+    // Without keys there is one group, even of no rows.
+    let always = if by.map_or(keys, <[_]>::len) == 0 { groups.intern(&[], 1)? } else { Vec::new() };
+    let (ids, totals) = match by.map(|by| groups.ids_of(dictionary, by)).transpose()? {
+        Some(group_of) => totals(reader, groups, |id| group_of[id as usize], &always, &parts, measures),
+        None => totals(reader, groups, identity, &always, &parts, measures),
+    }?;
+    finish(reader, groups, &ids, totals, measures)
 }

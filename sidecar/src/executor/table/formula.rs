@@ -23,7 +23,8 @@ fn truth(holds: bool) -> Value {
 pub fn match_by_hash(one: Kind, other: Kind) -> bool {
     match (one, other) {
         (Kind::Int { .. }, Kind::Int { .. }) | (Kind::Text { .. }, Kind::Text { .. }) => true,
-        (Kind::Float { .. } | Kind::Decimal { scale: None } | Kind::List, _) => false,
+        (Kind::Decimal { scale: Some(one), .. }, Kind::Decimal { scale: Some(other), .. }) => one == other,
+        (Kind::Float { .. } | Kind::Decimal { scale: None, .. } | Kind::List, _) => false,
         _ => one == other,
     }
 }
@@ -68,7 +69,9 @@ impl Evaluator<'_> {
                 for row in 0..rows {
                     arguments.clear();
                     arguments.extend(columns.iter().map(|column| &column.values[row]));
-                    values.push(self.call(*function, &arguments, of.kind)?);
+                    let value = self.call(*function, &arguments, of.kind)?;
+                    self.rules.check(*function, &types, &arguments, &value)?;
+                    values.push(value);
                 }
                 Ok(Column::new(of, values))
             }

@@ -6,6 +6,7 @@ mod certified;
 mod exact;
 mod formula;
 mod join;
+mod join_size;
 mod order;
 mod scan;
 mod sketched;
@@ -61,6 +62,7 @@ pub fn apply(context: &Context, tables: &Tables, relation: &Relation, inputs: &[
             let join = join::Join { rules, kind: *kind, on, unites_keys: *unites_keys, condition: condition.as_ref() };
             join.of(context, inputs[0], inputs[1])?
         }
+        Relation::JoinSize(sketch) => join_size::estimate(context, rules, sketch, [inputs[0], inputs[1]])?,
         Relation::Union => union(rules, &inputs)?,
     })
 }
@@ -71,7 +73,9 @@ fn read(context: &Context, rules: &dyn Rules, scan: &dyn TableScan, rollup: &Rol
     let in_feed =
         |ranking: &crate::plan::Ranking| crate::plan::Ranking { weight: measures[ranking.weight], ..ranking.clone() };
     match method {
-        Method::Exact => exact::read(reader, &measures),
+        Method::Exact => exact::read(reader, None, &measures),
+        Method::Regrouped(keys) => exact::read(reader, Some(keys), &measures),
+        Method::JoinSide { on, weight, sketch } => join_size::side(reader, sketch, on, measures[*weight]),
         Method::Certified { ranking, capacity } => certified::read(reader, &measures, &in_feed(ranking), *capacity),
         Method::Heaviest { ranking, sketch } => sketched::heaviest(reader, sketch, &in_feed(ranking)),
         Method::Sketched { folding, sketch } => sketched::fold(reader, sketch, folding, measures[0]),

@@ -36,7 +36,7 @@ impl std::hash::Hash for RowKey<'_> {
 
 /// Whether equal values in these columns are written alike, which 1.0 and 1.00 are not.
 pub fn have_one_scale(columns: &[&Column]) -> bool {
-    let unscaled = columns.iter().filter(|column| column.of.kind == Kind::Decimal { scale: None });
+    let unscaled = columns.iter().filter(|column| matches!(column.of.kind, Kind::Decimal { scale: None, .. }));
     let mut scales = unscaled.flat_map(|column| &column.values).filter_map(|value| Some(value.to_decimal()?.1));
     scales.next().is_none_or(|first| scales.all(|scale| scale == first))
 }

@@ -265,7 +265,9 @@ pub fn heaviest(reader: Reader, sketch: &Sketch, ranking: &Ranking) -> Result<Ta
     let (mut ids, mut weights) = (Vec::new(), Vec::new());
     for (row, partition) in found.rows().zip(partitions) {
         let before = ids.len();
-        for estimate in row {
+        for (place, estimate) in row.iter().enumerate() {
+            // Weights come in the order in which they were asked for.
+            let estimate = &Estimate { key: known.get(place).copied().unwrap_or(estimate.key), ..*estimate };
             let id = sketching.sketcher.checked_key(estimate, partition_of.len())?;
             if partition_of[id] == partition {
                 ids.push(id as u32);

@@ -52,7 +52,7 @@ impl Description {
             let (text, operators) =
                 rename_calls(&statement.text[..statement.end], &session.dialect.operators, STAND_IN)?;
             let (rows, mut headers) =
-                session.line.rows_with(&format!("DESCRIBE (\n{text}\n)"), &request.passing, allowance)?;
+                session.line.rows_twice(&format!("DESCRIBE (\n{text}\n)"), &request.passing, allowance)?;
             OF_ONE_REPLY.split(' ').for_each(|name| drop(headers.remove(name)));
             let heading = |row| {
                 let (name, type_name) = (rows.text(row, 0)?, rows.text(row, 1)?);
@@ -71,7 +71,11 @@ impl Description {
 
     /// Whether Transom has computed each column in the type that the store gives it.
     pub fn fits(&self, table: &Table) -> bool {
-        let number = |kind| if kind == Kind::Bool { Kind::Int { bits: 8, signed: false } } else { kind };
+        let number = |kind| match kind {
+            Kind::Bool => Kind::Int { bits: 8, signed: false },
+            Kind::Decimal { scale, .. } => Kind::Decimal { scale, bits: 128 },
+            other => other,
+        };
         let kinds = self.headings.iter().map(|heading| number(heading.of.column_type().kind));
         kinds.eq(table.columns.iter().map(|column| number(column.of.kind)))
     }

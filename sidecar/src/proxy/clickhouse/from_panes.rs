@@ -71,7 +71,7 @@ impl Proxy {
         if let Some(opened) = self.resident(&call.caller) {
             return Ok(opened);
         }
-        let line = Line { server: self.server.clone(), caller: call.caller.clone() };
+        let line = Line::new(self.server.clone(), call.caller.clone());
         let session = Arc::new(Session::open(line, allowance)?);
         let scope = Scope::new(self.shared.clone(), session.clone(), self.server.idle);
         let entry = self.scopes.entry(call.caller.scope);
@@ -88,7 +88,11 @@ impl Proxy {
         let (_stop, proxy, own) = (cancelled.clone().drop_guard(), self.clone(), call.clone());
         let outcome = off_thread(move || {
             let terms = own.ask.terms(patience, cancelled);
-            let opened = proxy.open(&own, &terms.allowance)?;
+            let mut opened = proxy.open(&own, &terms.allowance)?;
+            // The caller's profile may have changed, or the server itself.
+            if patience == Patience::Builds && opened.session.confirm(&terms).is_err() && opened.session.is_retired() {
+                opened = proxy.open(&own, &terms.allowance)?;
+            }
             // A session is asked in every time, which also keeps it from timing out. Only one that has changed nothing
             // sees what its caller's panes hold.
             let (Opened { session, scope, id }, request) = (&*opened, &own.request);

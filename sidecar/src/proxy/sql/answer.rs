@@ -12,7 +12,7 @@ use crate::config::Control;
 use crate::executor::{self, Context, Rows, TableScan, Tables};
 use crate::model::{Digest, Nanos, Reason, Result, Slice};
 use crate::plan::{Op, Plan, Relation, Rollup};
-use crate::planner::{Choice, Guarantee, TableSetting, choose_for_tables};
+use crate::planner::{Choice, Guarantee, Residents, TableSetting, choose_for_tables};
 use crate::proxy::Shared;
 use crate::proxy::headers::Granted;
 use crate::proxy::reading::{Reading, Stretch};
@@ -37,6 +37,7 @@ pub struct Scope {
     pub(super) runtime: Handle,
     pub(super) interest: Interest,
     pub(super) paces: Paces,
+    residents: Residents,
 }
 
 pub struct Answer {
@@ -83,7 +84,15 @@ impl Scope {
     pub fn new(shared: Arc<Shared>, store: Arc<dyn Store>, idle: Duration) -> Arc<Self> {
         let feeds = Feeds::new(store, shared.store.clone(), shared.metrics.store_reads.clone());
         let (runtime, interest) = (Handle::current(), Interest::new());
-        Arc::new(Self { feeds, shared, idle, runtime, interest, paces: Paces::default() })
+        Arc::new(Self {
+            feeds,
+            shared,
+            idle,
+            runtime,
+            interest,
+            paces: Paces::default(),
+            residents: Residents::default(),
+        })
     }
 
     pub fn tidy(&self) {
@@ -116,14 +125,13 @@ impl Scope {
             pinned: ask.pinned.as_deref(),
             groups: &groups,
             windows: &lowered.windows,
+            residents: &self.residents.current(self.idle),
         };
         choose_for_tables(&lowered.plan, &setting)
     }
 
     /// Blocks. The store must have accepted the statement, by describing it, before the answer is used.
     pub fn answer(self: &Arc<Self>, ask: &Ask, lowered: &Lowered, terms: &Terms) -> Result<Answer> {
-        let (context, tables) = self.open(&lowered.plan, &lowered.windows, terms)?;
-        let context = Context { deadline: ask.deadline, ..context };
         let made_for = Digest::of((&lowered.plan, format!("{:?}", ask.granted)));
         let known = ask.standing.lock().choice(made_for);
         let choice = known.unwrap_or_else(|| {
@@ -135,7 +143,8 @@ impl Scope {
         let (unable, mut outcome) = (ask.standing.lock().unable, Err(Reason::PluginFault));
         let first = unable.min(choice.candidates.len().saturating_sub(1));
         for (place, candidate) in choice.candidates.iter().enumerate().skip(first) {
-            let table = executor::run_tables(&context, &candidate.plan, &tables);
+            let (context, tables) = self.open(&candidate.plan, &lowered.windows, terms)?;
+            let table = executor::run_tables(&Context { deadline: ask.deadline, ..context }, &candidate.plan, &tables);
             outcome = table.map(|(table, before_limit)| Answer {
                 table,
                 before_limit,
@@ -151,6 +160,7 @@ impl Scope {
                     let (text, now) = (&ask.statement.text[..ask.statement.end], self.feeds.store.now());
                     let reading = Reading::new(text, &choice, place, Stretch::of_tables(&tables, now));
                     ask.standing.lock().reading = Some(reading);
+                    self.residents.note(candidate, &lowered.windows, |rollup| self.feeds.groups(rollup));
                     self.follow(ask.key, &candidate.plan, &lowered.windows, ask.spared());
                     break;
                 }

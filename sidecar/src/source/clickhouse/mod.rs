@@ -3,12 +3,17 @@
 //! A [`Session`] is the store as one kind of caller sees it. It has a watch on each table that it reads.
 
 mod definition;
+mod fetch;
+mod ledger;
 mod line;
+mod lineage;
 mod parts;
 mod profile;
 mod queries;
 mod row_binary;
+mod seal;
 mod session;
+mod storage;
 mod watch;
 
 use std::sync::Arc;

@@ -7,6 +7,8 @@ use crate::source::Allowance;
 /// Older versions resolve names and treat NULL differently.
 const OLDEST_VERSION: u32 = 25;
 const QUOTES_INTEGERS: &str = "output_format_json_quote_64bit_integers";
+/// The store changes this one by itself. It has no bearing on `MergeTree` tables.
+const SET_BY_SUBQUERIES: &str = "parallel_replicas_for_cluster_engines";
 
 /// Settings that neither change a result nor cut it short, or whose effect Transom reproduces.
 const HARMLESS: &str = "add_http_cors_header allow_ddl allow_introspection_functions allow_nondeterministic_mutations \
@@ -41,12 +43,13 @@ impl Profile {
     pub fn read(line: &Line, session: &[(String, String)], allowance: &Allowance) -> Result<(Self, Nanos)> {
         let temporary =
             if session.is_empty() { "0" } else { "(SELECT count() FROM system.tables WHERE database = '')" };
-        let sql = format!(
-            "SELECT currentDatabase(), timezone(), [version(), currentUser(), toString(arraySort(enabledRoles()))], \
-             groupArray(name), groupArray(value), toUnixTimestamp64Nano(now64(6)), {temporary} \
-             FROM system.settings WHERE changed OR name = '{QUOTES_INTEGERS}'"
+        let columns = format!(
+            "currentDatabase(), timezone(), [version(), currentUser(), toString(arraySort(enabledRoles()))], \
+             groupArray(name), groupArray(value), toUnixTimestamp64Nano(now64(6)), {temporary}"
         );
-        let rows = line.rows_with(&sql, session, allowance)?.0;
+        let from =
+            format!("system.settings WHERE changed AND name != '{SET_BY_SUBQUERIES}' OR name = '{QUOTES_INTEGERS}'");
+        let rows = line.row(&columns, &from, session, allowance)?;
         let mut settings: Vec<_> = rows.texts(0, 3)?.into_iter().zip(rows.texts(0, 4)?).collect();
         settings.sort();
         let profile =

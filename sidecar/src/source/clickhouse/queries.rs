@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use super::parts::id_of;
 use crate::executor::{Fetch, MAY_WRAP, Step};
 use crate::model::{Column, FOREVER, Kind, Reason, Result, SECOND, Slice, Value};
 use crate::plan::{Measure, Merge, Rollup, TableRef};
@@ -9,6 +10,22 @@ use crate::sql::clickhouse::{quoted, quoted_name};
 
 /// Well below the store's usual `max_query_size`. A longer list of keys is left out, which only fetches more.
 const LONGEST_LIST: usize = 60_000;
+/// As many ids of parts as fit beside that.
+const MOST_PARTS: usize = 6_000;
+
+/// A fetch, with what its query needs to know of the table.
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    pub fetch: Fetch<'a>,
+    /// The ids of the parts that are known to have rows in the slice. The result ends in one more column, which says of
+    /// each group whether it has rows from others: 0 if not, [`LOWERED`] if those take from its rank, and otherwise 1.
+    pub parts: &'a [i64],
+    /// The keys that have floats, each with a function of it that tells -0 from 0, as `GROUP BY` does only at times.
+    pub spellings: &'a [(usize, &'static str)],
+}
+
+/// Such groups come first, since a part could otherwise push one out of a heap and leave no sign.
+pub const LOWERED: i128 = 2;
 
 pub fn table_name(table: &TableRef) -> String {
     format!("{}.{}", quoted_name(&table.space), quoted_name(&table.name))
@@ -47,39 +64,60 @@ fn among(key: &str, column: &Column) -> Option<String> {
     (1..LONGEST_LIST).contains(&list.len()).then(|| format!("(({key}) IN ({list}){or_null})"))
 }
 
-/// Without a fetch, a query of no rows whose columns have the types of the user's own.
-pub fn rollup(rollup: &Rollup, fetch: Option<&Fetch>) -> Result<String> {
-    let (time, keys) = (quoted_name(&rollup.time), rollup.keys.len());
+/// The aggregate behind the last column of a [`Reading`].
+fn strangers(rollup: &Rollup, Reading { fetch, parts, .. }: &Reading) -> Result<String> {
+    (parts.len() <= MOST_PARTS).then_some(()).ok_or(Reason::TooLarge)?;
+    let ids = Vec::from_iter([0].iter().chain(*parts).map(i64::to_string)).join(", ");
+    let is_stranger = format!("{} NOT IN ({ids})", id_of("_part"));
+    Ok(match fetch.heaviest.map(|ranking| &rollup.measures[ranking.weight]) {
+        Some(Measure { merge: Merge::Sum, argument: Some(weight), .. }) => {
+            format!("max(toUInt8({is_stranger}) + toUInt8({is_stranger} AND ifNull(({weight}) < 0, 0)))")
+        }
+        _ => format!("max({is_stranger})"),
+    })
+}
+
+/// Without a reading, a query of no rows whose columns have the types of the user's own.
+pub fn rollup(rollup: &Rollup, reading: Option<&Reading>) -> Result<String> {
+    let (time, keys, alias) =
+        (quoted_name(&rollup.time), rollup.keys.len(), |place: usize| format!("_transom_{place}"));
     let mut columns: Vec<_> = rollup.keys.iter().map(|key| format!("({key})")).collect();
-    columns.extend(rollup.measures.iter().map(|it| measure(it, fetch.is_some())));
-    let (mut groups, mut conditions) = (Vec::from_iter(0..keys), Vec::new());
-    let (alias, mut ending) = (|place: &usize| format!("_transom_{place}"), String::from(" LIMIT 0"));
-    let aliases = |places: &[usize]| Vec::from_iter(places.iter().map(alias)).join(", ");
-    if let Some(fetch) = fetch {
+    columns.extend(rollup.measures.iter().map(|it| measure(it, reading.is_some())));
+    let (mut groups, mut conditions, mut ending) =
+        (Vec::from_iter((0..keys).map(alias)), Vec::new(), " LIMIT 0".into());
+    if let Some(reading @ Reading { fetch, spellings, .. }) = reading {
         conditions.push(within(&time, fetch.slice)?);
         let wanted = fetch.among.iter().flat_map(|table| rollup.keys.iter().zip(&table.columns));
         conditions.extend(wanted.filter_map(|(key, column)| among(key, column)).take(4));
         if fetch.hashes_last_key {
             columns[keys - 1] = format!("toInt64(cityHash64{})", columns[keys - 1]);
         }
-        groups.extend((fetch.step != Step::Whole).then_some(columns.len()));
+        for &(key, spelling) in spellings.iter().filter(|(key, _)| !fetch.hashes_last_key || key + 1 < keys) {
+            (groups[key], columns[key]) = (format!("{spelling}{}", columns[key]), format!("any{}", columns[key]));
+        }
+        groups.extend((fetch.step != Step::Whole).then(|| alias(columns.len())));
         match fetch.step {
             Step::Whole => {}
             Step::Every(width) => columns.push(tile_start(&time, width)),
             Step::Instant => columns.push(time),
         }
+        let last = alias(columns.len());
+        columns.push(strangers(rollup, reading)?);
         ending = fetch.heaviest.map_or(String::new(), |ranking| {
-            let (weight, nulls) = (alias(&(keys + ranking.weight)), if ranking.nulls_first { "FIRST" } else { "LAST" });
-            let by = if ranking.by.is_empty() { String::new() } else { format!(" BY {}", aliases(&ranking.by)) };
+            let (weight, nulls) = (alias(keys + ranking.weight), if ranking.nulls_first { "FIRST" } else { "LAST" });
+            let by = clause("BY", Vec::from_iter(ranking.by.iter().copied().map(alias)).join(", "));
             // Weights that may wrap around come first, so that they cannot stay hidden.
-            let wraps = format!("ifNull(toFloat64({weight}) < {MAY_WRAP}, 0) DESC, ");
-            let wraps = if rollup.measures[ranking.weight].merge == Merge::Sum { &*wraps } else { "" };
-            format!(" ORDER BY {wraps}{weight} DESC NULLS {nulls} LIMIT {}{by}", ranking.k)
+            let first = format!("{last} = {LOWERED} OR ifNull(toFloat64({weight}) < {MAY_WRAP}, 0) DESC, ");
+            let first = if rollup.measures[ranking.weight].merge == Merge::Sum { &*first } else { "" };
+            format!(" ORDER BY {first}{weight} DESC NULLS {nulls} LIMIT {}{by}", ranking.k)
         });
     }
     conditions.extend(rollup.filters.iter().map(|filter| format!("({filter})")));
-    let columns: Vec<_> = (0..).zip(columns).map(|(place, column)| format!("{column} AS {}", alias(&place))).collect();
-    let clause = |word: &str, items: String| if items.is_empty() { items } else { format!(" {word} {items}") };
-    let (conditions, groups) = (clause("WHERE", conditions.join(" AND ")), clause("GROUP BY", aliases(&groups)));
+    let columns: Vec<_> = (0..).zip(columns).map(|(place, column)| format!("{column} AS {}", alias(place))).collect();
+    let (conditions, groups) = (clause("WHERE", conditions.join(" AND ")), clause("GROUP BY", groups.join(", ")));
     Ok(format!("SELECT {} FROM {}{conditions}{groups}{ending}", columns.join(", "), table_name(&rollup.table)))
+}
+
+fn clause(word: &str, items: String) -> String {
+    if items.is_empty() { items } else { format!(" {word} {items}") }
 }

@@ -5,6 +5,7 @@ use crate::sql::clickhouse::{Base, DataType};
 
 /// The budget is told of so many rows at a time.
 const ROWS_PER_RESERVATION: usize = 1 << 14;
+const MOST_COLUMNS: usize = 1 << 16;
 
 pub struct Rows {
     pub types: Vec<DataType>,
@@ -36,11 +37,24 @@ fn text_of(value: &Value) -> Result<String> {
 }
 
 pub fn read(mut rest: &[u8], room: &mut Reservation) -> Result<Rows> {
-    let (size, count) = (rest.len(), length(&mut rest).ok_or(Reason::StoreError)?);
-    let header = (0..count.saturating_mul(2)).map(|_| string(&mut rest)).collect::<Option<Vec<_>>>();
-    let types = header.filter(|_| count > 0).ok_or(Reason::StoreError)?.split_off(count);
-    let types = types.into_iter().map(|name| DataType::parse(str::from_utf8(name).ok()?));
-    let types = types.collect::<Option<Vec<_>>>().ok_or(Reason::Unsupported)?;
+    let types = header(&mut rest).ok_or(Reason::StoreError)?;
+    read_rows(&types, rest, room)
+}
+
+/// The names of the columns' types.
+pub fn header<'a>(rest: &mut &'a [u8]) -> Option<Vec<&'a str>> {
+    let count = length(rest).filter(|count| (1..=MOST_COLUMNS).contains(count))?;
+    (0..count).try_for_each(|_| string(rest).map(drop))?;
+    (0..count).map(|_| str::from_utf8(string(rest)?).ok()).collect()
+}
+
+/// There is at least one type.
+pub fn read_rows(types: &[&str], mut rest: &[u8], room: &mut Reservation) -> Result<Rows> {
+    let types =
+        types.iter().map(|name| DataType::parse(name)).collect::<Option<Vec<_>>>().ok_or(Reason::Unsupported)?;
+    // Each byte of an array may become a value.
+    let has_arrays = types.iter().any(|of| matches!(of.base, Base::Array(_)));
+    let (size, count) = (rest.len() * if has_arrays { size_of::<Value>() } else { 1 }, types.len());
     let mut columns = vec![Vec::new(); count];
     while !rest.is_empty() {
         let rows = columns[0].len();
@@ -55,12 +69,12 @@ pub fn read(mut rest: &[u8], room: &mut Reservation) -> Result<Rows> {
     Ok(Rows { types, table: Table::new(columns) })
 }
 
-fn length(rest: &mut &[u8]) -> Option<usize> {
+pub fn length(rest: &mut &[u8]) -> Option<usize> {
     let last = rest.iter().take(9).position(|&byte| byte < 0x80)?;
     Some(rest.split_off(..=last)?.iter().rev().fold(0, |length, &byte| length << 7 | usize::from(byte & 0x7f)))
 }
 
-fn string<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub fn string<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = length(rest)?;
     rest.split_off(..length)
 }
@@ -94,4 +108,46 @@ fn value(rest: &mut &[u8], of: &DataType) -> Option<Value> {
         Base::Array(item) => Value::List((0..length(rest)?).map(|_| value(rest, item)).collect::<Option<_>>()?),
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::Budget;
+
+    fn decoded(of: &str, rows: &[u8]) -> Result<Rows> {
+        read(
+            &[b"\x01\x01x", &[of.len() as u8][..], of.as_bytes(), rows].concat(),
+            &mut Budget::new(1 << 24).reserve(0)?,
+        )
+    }
+
+    fn type_name() -> impl Strategy<Value = String> {
+        let leaf = "U?Int(8|64|128)|Float(32|64)|String|Nothing|Bool|UUID|IPv[46]|Date(32|Time)?|DateTime64\\([0-9]{1,2}\\)\
+                    |FixedString\\([0-9]{1,2}\\)|Decimal\\([0-9]{1,2}, [0-9]{1,2}\\)|Enum(8|16)\\('a' = -?[0-9]\\)|[ -~]{0,9}";
+        leaf.prop_recursive(3, 4, 1, |inner| {
+            ("Array|Nullable|LowCardinality", inner).prop_map(|(outer, inner)| format!("{outer}({inner})"))
+        })
+    }
+
+    #[test]
+    fn values_without_a_width_cannot_be_had_for_free() {
+        assert!(decoded("Array(FixedString(0))", b"\xff\xff\xff\xff\xff\xff\xff\x7f").is_err());
+        assert!(decoded("FixedString(0)", b"x").is_err_and(|reason| reason != Reason::OverBudget));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(3000))]
+        #[test]
+        fn no_bytes_give_more_rows_than_there_are_bytes(
+            of in type_name(),
+            bytes in prop::collection::vec(prop_oneof![0..3u8, any::<u8>()], 0..48),
+        ) {
+            prop_assert!(decoded(&of, &bytes).map_or(0, |rows| rows.table.rows) <= bytes.len());
+            let whole = read(&bytes, &mut Budget::new(1 << 24).reserve(0).unwrap());
+            prop_assert!(whole.map_or(0, |rows| rows.table.rows) <= bytes.len());
+        }
+    }
 }

@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::watch::Watch;
-use super::{Line, Profile, queries};
-use crate::executor::{Fetch, Step};
-use crate::model::{Column, ColumnType, Kind, Nanos, Reason, Result, Slice, Table, Value};
+use super::{Line, Profile, fetch, queries};
+use crate::executor::Fetch;
+use crate::model::{ColumnType, Nanos, Reason, Result, Slice, Table};
 use crate::plan::{Rollup, TableRef};
 use crate::source::Allowance;
 use crate::source::sql::{Changes, Store, Terms};
@@ -53,14 +53,15 @@ impl Session {
     }
 
     pub fn is_retired(&self) -> bool {
-        self.is_retired.load(Relaxed)
+        self.is_retired.load(Relaxed) || self.line.is_lost()
     }
 
     pub fn tidy(&self) {
         self.watches.lock().retain(|_, watch| Arc::strong_count(watch) > 1 || !watch.is_idle(&self.line));
     }
 
-    fn confirm(&self, terms: &Terms) -> Result<()> {
+    /// Fails unless the same server still lets the caller in as before.
+    pub fn confirm(&self, terms: &Terms) -> Result<()> {
         let is_fresh = || terms.is_met_by(*self.confirmed.lock(), self.line.server.max_staleness);
         let _turn = (!is_fresh()).then(|| terms.allowance.lock(&self.confirming)).transpose()?;
         if !is_fresh() {
@@ -159,19 +160,11 @@ impl Store for Session {
     }
 
     fn fetch(&self, rollup: &Rollup, fetch: &Fetch, terms: &Terms) -> Result<Table> {
-        let mut rows = self.line.rows(&queries::rollup(rollup, Some(fetch))?, &terms.allowance)?;
-        // The rows may come from a part that no listing has shown, whose loss would then go unnoticed.
-        let after = Terms { asked: Instant::now() + self.line.server.max_staleness, ..terms.clone() };
-        self.watch_of(&rollup.table)?.seen(&self.line, None, self.now(), &after)?;
-        if fetch.step != Step::Whole {
-            let (times, tick) =
-                rows.table.columns.pop().zip(rows.types.last().and_then(|of| of.tick())).ok_or(Reason::StoreError)?;
-            let nanos = times
-                .values
-                .iter()
-                .map(|ticks| ticks.to_int().map_or(Value::Null, |n| Value::Int(n * i128::from(tick))));
-            rows.table.columns.push(Column::new(Kind::INT64.or_null(false), nanos.collect()));
+        let watch = self.watch_of(&rollup.table)?;
+        // Each part that a long build meets unlisted would have its panes read again.
+        if terms.allowance.until.is_none() {
+            watch.seen(&self.line, None, self.now(), &Terms { asked: Instant::now(), ..terms.clone() })?;
         }
-        Ok(rows.table)
+        fetch::run(&self.line, &watch, rollup, fetch, &terms.allowance)
     }
 }

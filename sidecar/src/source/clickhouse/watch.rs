@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 
 use super::Line;
 use super::definition::Definition;
-use super::parts::{Audit, Ledger, Listing};
+use super::ledger::{Audit, Ledger};
+use super::parts::Listing;
+use super::seal::NODE;
 use crate::model::{FOREVER, Nanos, Reason, Result, SECOND, Slice};
 use crate::plan::Rollup;
 use crate::source::sql::{Changes, Terms};
@@ -27,18 +29,35 @@ pub struct Seen {
     ledgers: HashMap<String, Ledger>,
 }
 
+/// A pane that has rows of a part which the ledger lacked. If that part is dropped, no listing may ever show it.
+#[derive(Clone)]
+pub struct Doubt {
+    pub fetched: Instant,
+    pub time: String,
+    pub start: Nanos,
+}
+
+#[derive(Default)]
+struct Known {
+    seen: Option<Arc<Seen>>,
+    /// The next look disowns these.
+    doubts: Vec<Doubt>,
+}
+
 pub struct Watch {
     name: (String, String),
-    seen: Mutex<Option<Arc<Seen>>>,
+    known: Mutex<Known>,
     looking: Mutex<()>,
 }
 
 impl Seen {
+    pub fn ledger(&self, time: &str) -> Option<&Ledger> {
+        self.ledgers.get(time)
+    }
+
     pub fn changes(&self, rollup: &Rollup, reach: Slice) -> Option<Arc<Changes>> {
-        let ledger = self
-            .ledgers
-            .get(&rollup.time)
-            .filter(|ledger| reach.is_empty() || ledger.reach.hull(reach) == ledger.reach)?;
+        let ledger =
+            self.ledger(&rollup.time).filter(|ledger| reach.is_empty() || ledger.reach.hull(reach) == ledger.reach)?;
         let is_same = rollup.table == self.definition.info.table;
         (is_same && rollup.reads.iter().all(|column| self.readable.contains(column))).then(|| ledger.changes.clone())
     }
@@ -46,11 +65,15 @@ impl Seen {
 
 impl Watch {
     pub fn new(name: (String, String)) -> Self {
-        Self { name, seen: Mutex::default(), looking: Mutex::default() }
+        Self { name, known: Mutex::default(), looking: Mutex::default() }
     }
 
     pub fn last(&self) -> Option<Arc<Seen>> {
-        self.seen.lock().clone()
+        self.known.lock().seen.clone()
+    }
+
+    pub fn doubt(&self, doubts: impl IntoIterator<Item = Doubt>) {
+        self.known.lock().doubts.extend(doubts);
     }
 
     pub fn is_idle(&self, line: &Line) -> bool {
@@ -60,7 +83,12 @@ impl Watch {
     /// A view that is fresh enough, and that covers what is `needed` unless the table has been redefined.
     pub fn seen(&self, line: &Line, needed: Option<(&Rollup, Slice)>, now: Nanos, terms: &Terms) -> Result<Arc<Seen>> {
         let covers = |seen: &Seen| needed.is_none_or(|(rollup, reach)| seen.changes(rollup, reach).is_some());
-        let usable = || self.last().filter(|seen| terms.is_met_by(seen.at, line.server.max_staleness) && covers(seen));
+        let is_fresh = |at| terms.is_met_by(at, line.server.max_staleness);
+        let usable = || {
+            let Known { seen, doubts } = &*self.known.lock();
+            seen.clone()
+                .filter(|seen| is_fresh(seen.at) && doubts.iter().all(|it| is_fresh(it.fetched)) && covers(seen))
+        };
         if let Some(seen) = usable() {
             return Ok(seen);
         }
@@ -69,16 +97,26 @@ impl Watch {
             return Err(Reason::Cold);
         }
         let _turn = terms.allowance.lock(&self.looking)?;
-        let seen = usable().map_or_else(|| self.look(line, needed, now, terms).map(Arc::new), Ok);
-        match &seen {
-            Ok(seen) => *self.seen.lock() = Some(seen.clone()),
-            // The caller may have lost one column only, so the others are confirmed anew as they are needed.
-            Err(Reason::Refused | Reason::StoreError) => {
-                self.seen.lock().iter_mut().for_each(|seen| Arc::make_mut(seen).readable.clear())
-            }
-            Err(_) => {}
+        if let Some(seen) = usable() {
+            return Ok(seen);
         }
-        seen
+        let looked = self.look(line, needed, now, terms);
+        let known = &mut *self.known.lock();
+        match looked {
+            Ok(mut seen) => {
+                for Doubt { time, start, .. } in known.doubts.drain(..) {
+                    seen.ledgers.get_mut(&time).into_iter().for_each(|ledger| ledger.mark(start));
+                }
+                Ok(known.seen.insert(seen.into()).clone())
+            }
+            Err(reason) => {
+                // The caller may have lost one column only, so the others are confirmed anew as they are needed.
+                if matches!(reason, Reason::Refused | Reason::StoreError) {
+                    known.seen.iter_mut().for_each(|seen| Arc::make_mut(seen).readable.clear());
+                }
+                Err(reason)
+            }
+        }
     }
 
     fn look(&self, line: &Line, needed: Option<(&Rollup, Slice)>, now: Nanos, terms: &Terms) -> Result<Seen> {
@@ -98,12 +136,15 @@ impl Watch {
         if seen.readable.is_empty() {
             return Ok(seen);
         }
-        let reads_parts = definition.check_access(line, &seen.readable, allowance)?;
-        let listing = Listing::read(line, &definition, allowance)
-            .map_err(|why| if why == Reason::Refused { Reason::Untracked } else { why })?;
+        let readers = definition.check_access(line, &seen.readable, allowance)?;
+        let listing = Listing::active(line, &definition.storage, allowance)?;
         // Either the caller is shown no parts, or no rows. Or the first rows have just come, and the next look will do.
-        if reads_parts == listing.is_empty() && (!reads_parts || self.has_rows(line, &definition, terms)?) {
-            return Err(Reason::Cold);
+        let listed = listing.nodes();
+        if !readers.iter().eq(listed.iter().copied()) {
+            let with_rows = nodes_with_rows(line, &definition, terms)?;
+            if listed.iter().any(|node| !readers.contains(*node)) || with_rows.iter().any(|it| !listed.contains(it)) {
+                return Err(Reason::Cold);
+            }
         }
         for (time, ledger) in &mut seen.ledgers {
             let more = needed.filter(|(rollup, reach)| rollup.time == *time && !reach.is_empty()).map(|(_, reach)| {
@@ -111,17 +152,15 @@ impl Watch {
                 Slice::new(Slice::around(reach.start, REACH_STEP).start, end)
             });
             let reach = more.into_iter().chain(Some(ledger.reach).filter(|old| !old.is_empty())).reduce(Slice::hull);
-            Audit { line, definition: &definition, time, allowance }.update(
-                ledger,
-                &listing,
-                reach.unwrap_or_default(),
-            )?;
+            let audit = Audit { line, definition: &definition, time, allowance };
+            *ledger = audit.updated(ledger, &listing, reach.unwrap_or_default())?;
         }
         Ok(seen)
     }
+}
 
-    fn has_rows(&self, line: &Line, definition: &Definition, terms: &Terms) -> Result<bool> {
-        let sql = format!("SELECT 1 FROM {} LIMIT 1", super::queries::table_name(&definition.info.table));
-        Ok(line.rows(&sql, &terms.allowance)?.table.rows > 0)
-    }
+fn nodes_with_rows(line: &Line, Definition { storage, .. }: &Definition, terms: &Terms) -> Result<Vec<String>> {
+    let sql = format!("SELECT {NODE} AS _transom_holder FROM {} LIMIT 1", storage.table());
+    let rows = line.rows(&storage.everywhere(sql), &terms.allowance)?;
+    (0..rows.table.rows).map(|row| rows.text(row, 0)).collect()
 }

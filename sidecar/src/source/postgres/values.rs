@@ -86,7 +86,7 @@ impl Type {
             Codec::Bool => Kind::Bool,
             Codec::Int(bits) => Kind::Int { bits, signed: true },
             Codec::Float(bits) => Kind::Float { bits },
-            Codec::Numeric => Kind::Decimal { scale: None },
+            Codec::Numeric => Kind::Decimal { scale: None, bits: 128 },
             Codec::Text => Kind::Text { bytewise },
             Codec::Counted(_) => Kind::Coded { class: self.oid.into(), ordered: true },
             Codec::Bytes(ordered) => Kind::Coded { class: self.oid.into(), ordered },

@@ -16,7 +16,7 @@ fn as_number(kind: Kind) -> Kind {
     if kind == Kind::Bool { UINT8 } else { kind }
 }
 
-/// The least type that holds both. Where there is none, the store makes a `Variant`.
+/// The least type that holds both, though a decimal may be wider. Where there is none, the store makes a `Variant`.
 fn supertype(one: Kind, other: Kind) -> Option<Kind> {
     use Kind::{Decimal, Float, Int, Nothing};
     Some(match (as_number(one), as_number(other)) {
@@ -27,16 +27,24 @@ fn supertype(one: Kind, other: Kind) -> Option<Kind> {
         | (Int { bits: b @ ..64, signed: false }, Int { bits: a, .. }) => Int { bits: a.max(2 * b), signed: true },
         (Float { bits: 64 }, Int { bits: ..64, .. } | Float { .. }) => Kind::FLOAT64,
         (Int { bits: ..64, .. } | Float { .. }, Float { bits: 64 }) => Kind::FLOAT64,
-        (Decimal { scale: a }, Decimal { scale: b }) => Decimal { scale: a.max(b) },
-        (Decimal { scale }, Int { .. }) | (Int { .. }, Decimal { scale }) => Decimal { scale },
+        (Decimal { scale: a, bits }, Decimal { scale: b, bits: too }) => {
+            Decimal { scale: a.max(b), bits: bits.max(too) }
+        }
+        (decimal @ Decimal { .. }, Int { .. }) | (Int { .. }, decimal @ Decimal { .. }) => decimal,
         _ => return None,
     })
+}
+
+/// The width in which the store computes with these, if any is a decimal.
+fn decimal_bits(kinds: impl Iterator<Item = Kind>) -> Option<u8> {
+    kinds.filter_map(|kind| if let Kind::Decimal { bits, .. } = kind { Some(bits) } else { None }).max()
 }
 
 fn arithmetic(function: Function, kinds: &[Kind]) -> Option<Kind> {
     use Function::*;
     use Kind::{Decimal, Float, Int};
-    let scale = |kind: Kind| if let Decimal { scale } = kind { scale } else { Some(0) };
+    let scale = |kind: Kind| if let Decimal { scale, .. } = kind { scale } else { Some(0) };
+    let decimal = |scale| Some(Decimal { scale, bits: decimal_bits(kinds.iter().copied())? });
     kinds.iter().all(|kind| kind.is_number()).then_some(())?;
     Some(match (function, kinds) {
         (Average | Sqrt, _) | (Divide, [Int { .. }, Int { .. }]) => Kind::FLOAT64,
@@ -45,9 +53,9 @@ fn arithmetic(function: Function, kinds: &[Kind]) -> Option<Kind> {
         (Add | Subtract | Multiply, &[Int { bits: a, signed }, Int { bits: b, signed: too }]) => {
             Int { bits: wider(a.max(b)), signed: signed || too || function == Subtract }
         }
-        (Add | Subtract, &[one, other]) => Decimal { scale: scale(one).max(scale(other)) },
-        (Multiply, &[one, other]) => Decimal { scale: Some(scale(one)? + scale(other)?).filter(|&sum| sum <= 38) },
-        (Divide, &[one @ Decimal { .. }, _]) => one,
+        (Add | Subtract, &[one, other]) => decimal(scale(one).max(scale(other)))?,
+        (Multiply, &[one, other]) => decimal(Some(scale(one)? + scale(other)?).filter(|&sum| sum <= 38))?,
+        (Divide, &[Decimal { scale, .. }, _]) => decimal(scale)?,
         (Quotient, &[Int { bits, signed }, Int { signed: too, .. }]) => Int { bits, signed: signed || too },
         (Remainder, &[Int { signed, .. }, Int { bits, .. }]) => {
             Int { bits: if signed { wider(bits) } else { bits }, signed }
@@ -92,6 +100,9 @@ impl Rules for ClickHouse {
             (Fold::Merge(Merge::Count) | Fold::Distinct, _) => UINT64.or_null(false),
             (Fold::Merge(Merge::Sum), Kind::Int { signed, .. }) => Kind::Int { bits: 64, signed }.or_null(nullable),
             (Fold::Merge(Merge::Sum), Kind::Float { .. }) => Kind::FLOAT64.or_null(nullable),
+            (Fold::Merge(Merge::Sum), Kind::Decimal { scale, .. }) => {
+                Kind::Decimal { scale, bits: 128 }.or_null(nullable)
+            }
             (Fold::Merge(_), _) => kind.or_null(nullable),
             (Fold::Quantiles { as_list: true, .. } | Fold::Frequent(_), _) => Kind::List.or_null(false),
             (Fold::Quantiles { .. }, _) => Kind::FLOAT64.or_null(nullable),
@@ -126,6 +137,28 @@ impl Rules for ClickHouse {
             _ => return None,
         };
         Some(result.ok_or(Reason::StoreVerdict))
+    }
+
+    /// Operands are brought to one scale in the width of the widest decimal. What then overflows is an error, or wraps.
+    fn check(&self, function: Function, types: &[ColumnType], arguments: &[&Value], result: &Value) -> Result<()> {
+        let Some(bits) = decimal_bits(types.iter().map(|of| of.kind)) else { return Ok(()) };
+        let only_chooses = matches!(function, Function::Case | Function::Coalesce | Function::Average);
+        if only_chooses || types.iter().any(|of| matches!(of.kind, Kind::Float { .. })) {
+            return Ok(());
+        }
+        let fits = |digits: i128, shift: u8| {
+            let shifted = 10i128.checked_pow(shift.into()).and_then(|factor| digits.checked_mul(factor));
+            shifted.is_some_and(|digits| matches!(digits >> (bits - 1), 0 | -1))
+        };
+        let numbers = || arguments.iter().filter_map(|value| value.to_decimal());
+        let finest = numbers().map(|(_, scale)| scale).max().unwrap_or(0);
+        let operand_fits = |(place, (digits, scale)): (usize, (i128, u8))| match (function, place) {
+            (Function::Divide, 0) => fits(digits, numbers().nth(1).map_or(0, |divisor| divisor.1)),
+            (Function::Multiply | Function::Divide | Function::Round, _) => fits(digits, 0),
+            _ => fits(digits, finest - scale),
+        };
+        let result_fits = !matches!(*result, Value::Decimal(digits, _) if !fits(digits, 0));
+        (result_fits && numbers().enumerate().all(operand_fits)).then_some(()).ok_or(Reason::StoreVerdict)
     }
 
     fn wraps(&self) -> bool {

@@ -8,7 +8,7 @@ use crate::model::{Kind, Nanos, Reason, Result, Value};
 use crate::sql::syntax::Body;
 use crate::sql::{Dialect, Expr, Form, Statement};
 
-pub(super) const NUMERIC: Kind = Kind::Decimal { scale: None };
+pub(super) const NUMERIC: Kind = Kind::Decimal { scale: None, bits: 128 };
 
 pub(super) const fn integer(bits: u8) -> Kind {
     Kind::Int { bits, signed: true }
