@@ -1,5 +1,7 @@
 //! A real store on loopback, with an empty database of its own.
 
+mod bucket;
+
 use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;

@@ -5,6 +5,8 @@
 //! the store is for the reader to find out. `docs/storage.md` has the format.
 
 mod envelope;
+#[cfg(test)]
+pub mod fixture;
 mod key;
 mod ledger;
 mod name;
@@ -116,16 +118,18 @@ impl Archive {
         Some(Shelf::new(self.open.as_ref()?.0.clone(), name::hex(&self.key.sign(parts)[..name::SHELF_BYTES])))
     }
 
-    /// Has `put_the_rest` called by `close`, for what is not worth writing at every change. It should hold its owner
-    /// weakly.
+    /// Has `put_the_rest` called by `close`, for what is not worth writing at every change. It may block, and should
+    /// hold its owner weakly.
     pub fn before_closing(&self, put_the_rest: impl Fn() + Send + 'static) {
         self.closing.lock().push(Box::new(put_the_rest));
     }
 
     /// Writes what is pending, before a shutdown.
     pub async fn close(&self) {
-        self.closing.lock().iter().for_each(|put_the_rest| put_the_rest());
-        self.flush(CLOSING_TAKES).await;
+        let (began, hooks) = (Instant::now(), std::mem::take(&mut *self.closing.lock()));
+        let putting = tokio::task::spawn_blocking(move || hooks.iter().for_each(|put_the_rest| put_the_rest()));
+        let _ = tokio::time::timeout(CLOSING_TAKES, putting).await;
+        self.flush(CLOSING_TAKES.saturating_sub(began.elapsed())).await;
     }
 
     /// Waits until all that was put has been written or given up, but no longer than `patience`.

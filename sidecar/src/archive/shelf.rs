@@ -80,6 +80,11 @@ impl Shelf {
         if self.attempt(until, self.inner.survey(Some(&self.name))).await.is_none() {
             return Vec::new();
         }
+        self.known()
+    }
+
+    /// The items that were there when this process last looked. Does no I/O.
+    pub fn known(&self) -> Vec<Item> {
         let item = |(name, Entry { bytes, written }): (&Name, _)| Item { name: name.item.clone(), bytes, written };
         self.inner.ledger.lock().on_shelf(&self.name).map(item).collect()
     }

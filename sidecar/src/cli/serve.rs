@@ -47,6 +47,7 @@ pub async fn serve(shared: Arc<Shared>, config: Config, load: Loader) -> anyhow:
     if let Some((section, proxy)) = postgres.zip(sidecar.generation().postgres.clone()) {
         servers.spawn(proxy.serve(bind("postgres", section).await?, stop.clone())?);
     }
+    sidecar.generation().recall().await;
     // The admin listener comes last, so that it is ready only when all are.
     let (listener, doors, pages) = (bind("admin", admin).await?, sidecar.clone(), sidecar.clone());
     let handle = move |request, peer| admin::handle(pages.clone(), request, peer);

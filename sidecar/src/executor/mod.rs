@@ -29,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 pub use bind::{BindError, bind};
 pub use notes::Note;
 pub use run::{Load, Outcome, Output, read_tables, run, run_tables};
-pub use scan::{Scan, Scans};
+pub use scan::{SUMMARY_WIDTHS, Scan, Scans};
 pub use table::{Cover, Fetch, MAY_WRAP, Rows, Step, TableScan, Tables};
 pub use vector::{Frame, is_present};
 

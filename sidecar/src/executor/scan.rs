@@ -5,6 +5,9 @@ use std::sync::Arc;
 use crate::model::{Digest, Millis, Result, Selector, Slice, Time};
 use crate::panes::{Held, Key, SamplePane, Selection, SeriesId};
 
+/// Summary panes come in these multiples of a source's pane width.
+pub const SUMMARY_WIDTHS: [i64; 3] = [1, 8, 64];
+
 /// The scan of each selector of a plan.
 pub type Scans = foldhash::HashMap<Selector, Arc<dyn Scan>>;
 
@@ -34,6 +37,10 @@ pub trait Scan: Send + Sync {
 
     /// Where a summary of `slice` belongs.
     fn key(&self, summary: Digest, slice: Slice) -> Key;
+
+    /// Called before accumulators of these tiles are looked for, so that a source may bring back those that it stored.
+    /// Their `definition` goes by the name `kind` in every release.
+    fn recall(&self, _kind: &'static str, _definition: Digest, _tiles: &[Slice]) {}
 
     /// Names the selector within its source, for summaries of the selected series alone.
     fn filter(&self) -> Digest;

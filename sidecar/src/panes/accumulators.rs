@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::{BySeries, SeriesId, TimingId, Weigh};
-use crate::model::Time;
+use crate::model::{Slice, Time};
 
 /// When the samples behind an accumulator lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,7 +22,7 @@ pub struct Accumulated {
 
 #[derive(Debug)]
 pub struct AccumulatorPane {
-    states: BySeries<Accumulated>,
+    pub(super) states: BySeries<Accumulated>,
     extents: Vec<Extent>,
     /// Series that hold something other than plain floats here. Sorted.
     pub foreign: Vec<SeriesId>,
@@ -49,6 +49,10 @@ impl AccumulatorPane {
     #[inline(always)]
     pub fn get(&self, id: SeriesId) -> Option<&Accumulated> {
         self.states.get(id)
+    }
+
+    pub fn is_inside(&self, slice: Slice) -> bool {
+        self.extents.iter().all(|extent| slice.start <= extent.first && extent.last < slice.end)
     }
 
     pub fn extent(&self, id: TimingId) -> Extent {

@@ -7,6 +7,7 @@ mod groups;
 mod samples;
 mod series;
 mod store;
+mod stored;
 mod timing;
 mod values;
 
@@ -17,4 +18,7 @@ pub use groups::{GroupPane, Packed};
 pub use samples::{STALE_MARKER, SamplePane, SamplePaneBuilder};
 pub use series::{Groups, Selection, SeriesId, SeriesSet, SeriesTable};
 pub use store::{Held, Identity, Key, PaneStore, SourceId, Weigh};
+pub use stored::Stored;
+#[cfg(test)]
+pub use stored::fuzzing;
 pub use timing::{Timing, TimingId};

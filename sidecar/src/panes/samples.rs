@@ -15,24 +15,27 @@ pub const STALE_MARKER: u64 = 0x7ff0_0000_0000_0002;
 #[derive(Debug)]
 pub struct SamplePane {
     pub slice: Slice,
-    /// Equal for panes of one source with equal content.
+    /// Equal for panes with equal content, in any process, if their series were pushed by name.
     pub checksum: u64,
     pub samples: usize,
     /// No series has more samples than this.
     pub longest_run: usize,
     /// Series that hold something other than plain floats here, such as native histograms. Sorted.
     pub foreign: Vec<SeriesId>,
-    runs: BySeries<Run>,
-    timings: Vec<Timing>,
-    packed: Vec<u8>,
-    bytes: usize,
+    pub(super) foreign_names: Vec<u32>,
+    pub(super) runs: BySeries<Run>,
+    pub(super) timings: Vec<Timing>,
+    pub(super) packed: Vec<u8>,
+    pub(super) bytes: usize,
 }
 
 /// One series' samples.
 #[derive(Debug)]
 pub struct Run {
     pub timing: TimingId,
-    values: Packing,
+    /// Stands for the series in the checksum.
+    pub(super) name: u32,
+    pub(super) values: Packing,
 }
 
 impl SamplePane {
@@ -62,19 +65,54 @@ impl SamplePane {
         }
     }
 
+    /// All that a series has inside `slice`, in a form that can be compared: times, the bits of values, stale markers.
+    pub fn samples_of(&self, id: SeriesId, slice: Slice) -> (Vec<Time>, Vec<u64>, Vec<Time>) {
+        let (mut times, mut values, mut stale) = Default::default();
+        self.append_all(id, slice, (&mut times, &mut values, &mut stale));
+        (times, values.into_iter().map(f64::to_bits).collect(), stale)
+    }
+
+    fn append_all(&self, id: SeriesId, slice: Slice, out: (&mut Vec<Time>, &mut Vec<f64>, &mut Vec<Time>)) {
+        let Some(run) = self.run(id) else { return };
+        let timing = self.timing(run.timing);
+        let within = timing.within(slice);
+        timing.append_times(within.clone(), out.0);
+        self.append_values(run, within, out.1);
+        out.2.extend(timing.stale.iter().filter(|time| (slice.start..slice.end).contains(time)));
+    }
+
+    /// The series that have a sample or a stale marker from `time` on.
+    pub fn reaching(&self, time: Time) -> impl Iterator<Item = SeriesId> {
+        let reaches = move |timing: &Timing| {
+            !timing.within(Slice::new(time, Time::MAX)).is_empty() || timing.stale.last() >= Some(&time)
+        };
+        self.runs.ids().filter(move |&id| self.run(id).is_some_and(|run| reaches(self.timing(run.timing))))
+    }
+
     /// This pane and the one that follows it, as one.
     pub fn followed_by(&self, next: &Self) -> Self {
-        let mut builder = SamplePaneBuilder::new(self.slice.hull(next.slice));
-        builder.foreign.extend(self.foreign.iter().chain(&next.foreign));
+        Self::joined(&[self, next], self.slice.hull(next.slice))
+    }
+
+    /// The part of this pane before `end`.
+    pub fn before(&self, end: Time) -> Self {
+        Self::joined(&[self], Slice::new(self.slice.start, end))
+    }
+
+    fn joined(panes: &[&Self], slice: Slice) -> Self {
+        let mut builder = SamplePaneBuilder::new(slice);
+        let foreign = panes.iter().flat_map(|pane| pane.foreign.iter().zip(&pane.foreign_names));
+        builder.foreign.extend(foreign.map(|(&id, &name)| (id, name)));
         let (mut times, mut values, mut stale) = (Vec::new(), Vec::new(), Vec::new());
-        for id in self.runs.ids().chain(next.runs.ids().filter(|&id| self.run(id).is_none())) {
-            for (pane, run) in [self, next].into_iter().filter_map(|pane| Some((pane, pane.run(id)?))) {
-                let timing = pane.timing(run.timing);
-                timing.append_times(timing.all(), &mut times);
-                pane.append_values(run, timing.all(), &mut values);
-                stale.extend_from_slice(&timing.stale);
+        let first_met = panes.iter().enumerate().flat_map(|(place, pane)| {
+            let is_new = move |id: &SeriesId| panes[..place].iter().all(|earlier| earlier.run(*id).is_none());
+            pane.runs.ids().filter(is_new).filter_map(|id| Some((id, pane.run(id)?.name)))
+        });
+        for (id, name) in first_met {
+            panes.iter().for_each(|pane| pane.append_all(id, slice, (&mut times, &mut values, &mut stale)));
+            if !times.is_empty() || !stale.is_empty() {
+                builder.push_run((id, name), &times, &values, &stale);
             }
-            builder.push_run(id, &times, &values, &stale);
             times.clear();
             values.clear();
             stale.clear();
@@ -91,14 +129,14 @@ impl Weigh for SamplePane {
 
 pub struct SamplePaneBuilder {
     pub slice: Slice,
-    checksum: u64,
-    samples: usize,
-    foreign: Vec<SeriesId>,
-    runs: Vec<(SeriesId, Run)>,
-    timings: Vec<Timing>,
-    timing_bytes: usize,
-    timing_ids: HashMap<u128, TimingId>,
-    packed: Vec<u8>,
+    pub(super) checksum: u64,
+    pub(super) samples: usize,
+    pub(super) foreign: Vec<(SeriesId, u32)>,
+    pub(super) runs: Vec<(SeriesId, Run)>,
+    pub(super) timings: Vec<Timing>,
+    pub(super) timing_bytes: usize,
+    pub(super) timing_ids: HashMap<u128, TimingId>,
+    pub(super) packed: Vec<u8>,
 }
 
 impl SamplePaneBuilder {
@@ -109,21 +147,27 @@ impl SamplePaneBuilder {
 
     /// Adds all that one series has in the slice, stale markers included. `times` ascend.
     pub fn push(&mut self, id: SeriesId, times: &[Time], values: &[f64]) {
+        self.push_named(id, id.into(), times, values);
+    }
+
+    /// The same, with the `fingerprint` of the series' labels to stand for it in the checksum.
+    pub fn push_named(&mut self, id: SeriesId, fingerprint: u64, times: &[Time], values: &[f64]) {
+        let series = (id, fingerprint as u32);
         let is_stale = |value: &f64| value.to_bits() == STALE_MARKER;
         if !values.iter().any(is_stale) {
-            return self.push_run(id, times, values, &[]);
+            return self.push_run(series, times, values, &[]);
         }
         let pairs = || times.iter().copied().zip(values.iter().copied());
         let (times, values): (Vec<_>, Vec<_>) = pairs().filter(|pair| !is_stale(&pair.1)).unzip();
         let stale: Vec<_> = pairs().filter(|pair| is_stale(&pair.1)).map(|pair| pair.0).collect();
-        self.push_run(id, &times, &values, &stale);
+        self.push_run(series, &times, &values, &stale);
     }
 
-    pub fn push_foreign(&mut self, id: SeriesId) {
-        self.foreign.push(id);
+    pub fn push_foreign(&mut self, id: SeriesId, fingerprint: u64) {
+        self.foreign.push((id, fingerprint as u32));
     }
 
-    fn push_run(&mut self, id: SeriesId, times: &[Time], values: &[f64], stale: &[Time]) {
+    fn push_run(&mut self, (id, name): (SeriesId, u32), times: &[Time], values: &[f64], stale: &[Time]) {
         let digest = xxh3_128(bytemuck::cast_slice(times)) ^ xxh3_128(bytemuck::cast_slice(stale)).rotate_left(1);
         let timing = *self.timing_ids.entry(digest).or_insert_with(|| {
             let timing = Timing::new(times, stale);
@@ -132,10 +176,10 @@ impl SamplePaneBuilder {
             self.timings.len() as TimingId - 1
         });
         // A sum, because the store gives series in no fixed order.
-        let content = xxh3_64_with_seed(bytemuck::cast_slice(values), digest as u64 ^ u64::from(id));
+        let content = xxh3_64_with_seed(bytemuck::cast_slice(values), digest as u64 ^ u64::from(name));
         self.checksum = self.checksum.wrapping_add(content);
         self.samples += values.len();
-        self.runs.push((id, Run { timing, values: Packing::pack(values, &mut self.packed) }));
+        self.runs.push((id, Run { timing, name, values: Packing::pack(values, &mut self.packed) }));
     }
 
     pub fn bytes(&self) -> usize {
@@ -143,17 +187,24 @@ impl SamplePaneBuilder {
         self.packed.capacity() + self.runs.capacity() * size_of::<(SeriesId, Run)>() + self.timing_bytes + index
     }
 
-    pub fn finish(self) -> SamplePane {
-        let Self { slice, checksum, samples, mut foreign, runs, mut timings, timing_bytes, packed, .. } = self;
+    pub fn finish(mut self) -> SamplePane {
+        let packed = std::mem::take(&mut self.packed);
+        self.finish_with(&packed)
+    }
+
+    pub(super) fn finish_with(self, packed: &[u8]) -> SamplePane {
+        let Self { slice, checksum, samples, mut foreign, runs, mut timings, timing_bytes, .. } = self;
         foreign.sort_unstable();
         foreign.dedup();
+        let (foreign, foreign_names): (Vec<_>, Vec<_>) = foreign.into_iter().unzip();
         timings.shrink_to_fit();
         // A copy, because the allocator does not give back the end of a block that merely shrinks.
-        let packed = packed.as_slice().to_vec();
+        let packed = packed.to_vec();
         let runs = BySeries::new(runs);
-        let checksum = xxh3_64_with_seed(bytemuck::cast_slice(&foreign), checksum);
-        let bytes = packed.len() + runs.bytes() + timing_bytes + size_of_val(&*foreign);
+        let checksum =
+            foreign_names.iter().fold(checksum, |sum, &name| sum.wrapping_add(xxh3_64_with_seed(&[], name.into())));
+        let bytes = packed.len() + runs.bytes() + timing_bytes + 2 * size_of_val(&*foreign);
         let longest_run = timings.iter().map(|timing| timing.all().len()).max().unwrap_or_default();
-        SamplePane { slice, checksum, samples, longest_run, foreign, runs, timings, packed, bytes }
+        SamplePane { slice, checksum, samples, longest_run, foreign, foreign_names, runs, timings, packed, bytes }
     }
 }

@@ -39,6 +39,24 @@ impl Timing {
         Self { first, len: times.len() as u32, span, spacing, stale: stale.into() }
     }
 
+    /// `len` samples with `gaps` between them, of which one stands for all. Nothing, unless they make a timing.
+    pub(super) fn of_gaps(first: Time, len: u32, gaps: &[f64], stale: Box<[Time]>) -> Option<Self> {
+        let whole = |gap: f64| Some(gap as u32).filter(|&millis| millis > 0 && f64::from(millis) == gap);
+        let (spacing, span) = match *gaps {
+            [] => (Spacing::Even(1), 0),
+            [gap] => (Spacing::Even(whole(gap)?), whole(gap)?.checked_mul(len.checked_sub(1)?)?),
+            _ => {
+                let (mut offsets, mut span) = (vec![0; gaps.len() + 1], 0u32);
+                for (offset, &gap) in offsets[1..].iter_mut().zip(gaps) {
+                    span = span.checked_add(whole(gap)?)?;
+                    *offset = span;
+                }
+                (Spacing::Uneven(offsets.into()), span)
+            }
+        };
+        Some(Self { first, len, span, spacing, stale })
+    }
+
     pub fn all(&self) -> Range<usize> {
         0..self.len as usize
     }

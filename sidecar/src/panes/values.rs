@@ -13,13 +13,17 @@ const EXACT: f64 = (1u64 << 52) as f64;
 /// A value is `(base + stored) / 10^decimals`. At width 0 it is `base`, and at width 8 the stored bits.
 #[derive(Clone, Copy, Debug)]
 pub struct Packing {
-    base: f64,
-    offset: usize,
-    decimals: u8,
-    width: u8,
+    pub base: f64,
+    pub offset: usize,
+    pub decimals: u8,
+    pub width: u8,
 }
 
 impl Packing {
+    pub fn is_valid(&self) -> bool {
+        matches!(self.width, 0 | 1 | 2 | 4 | 8) && usize::from(self.decimals) < POWERS_OF_TEN.len()
+    }
+
     /// Appends `values` to `bytes`.
     pub fn pack(values: &[f64], bytes: &mut Vec<u8>) -> Self {
         pack(values, bytes)

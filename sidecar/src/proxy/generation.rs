@@ -1,12 +1,15 @@
 //! One generation: the proxies of one set of plans, grants and plugins. It shares no panes with any other.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
 
 use super::front::Front;
 use super::{Shared, clickhouse, postgres, prometheus};
 use crate::config::Config;
+
+const RECALL_AWAITED: Duration = Duration::from_secs(5);
 
 /// Dropping it stops its upkeep. Requests in flight keep what they need of it.
 pub struct Generation {
@@ -35,6 +38,17 @@ impl Generation {
         self.prometheus.iter().for_each(|proxy| drop(upkeep.spawn(proxy.clone().keep_up())));
         self.clickhouse.iter().for_each(|proxy| drop(upkeep.spawn(proxy.clone().keep_up())));
         self.postgres.iter().for_each(|proxy| drop(upkeep.spawn(proxy.clone().keep_up())));
+    }
+
+    /// Takes up the plans of an earlier process. What takes too long goes on in the background.
+    pub async fn recall(&self) {
+        let Some(proxy) = self.prometheus.clone() else { return };
+        let (done, is_done) = tokio::sync::oneshot::channel();
+        self.upkeep.lock().spawn(async move {
+            proxy.recall().await;
+            let _ = done.send(());
+        });
+        let _ = tokio::time::timeout(RECALL_AWAITED, is_done).await;
     }
 
     pub fn stop(&self) {

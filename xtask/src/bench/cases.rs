@@ -32,6 +32,8 @@ pub const NEW: &[Spec] = &[
 
 pub const COLD: &[Spec] = &[REFRESHED[0], REFRESHED[2], REFRESHED[6]];
 
+pub const RESTARTED: &[Spec] = &[REFRESHED[0], REFRESHED[2], REFRESHED[4], REFRESHED[6]];
+
 pub struct Case {
     query: String,
     /// The span and step of a range panel.

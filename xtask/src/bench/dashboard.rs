@@ -24,6 +24,9 @@ pub fn run(options: &Options, config: &Config) -> Result<usize> {
     if options.wants(Scene::Refresh) || options.wants(Scene::New) {
         wrong += warm(&rig, config, options)?;
     }
+    if options.wants(Scene::Restart) {
+        wrong += super::restart::run(&rig, config, options)?;
+    }
     Ok(wrong)
 }
 

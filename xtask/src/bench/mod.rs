@@ -5,6 +5,7 @@ mod clickhouse;
 mod dashboard;
 mod dense;
 mod postgres;
+mod restart;
 mod rig;
 pub mod table;
 mod wide;
@@ -23,6 +24,8 @@ enum Scene {
     New,
     /// The first ask of a Transom that has just started
     Cold,
+    /// The first ask of a known query after `kill -9`
+    Restart,
     /// What forwarding adds to a trivial query
     Forward,
     /// SQL aggregates on ClickHouse, a moment later each time
@@ -78,7 +81,10 @@ pub fn run(options: &Options) -> Result<()> {
     let cores = std::thread::available_parallelism()?;
     println!("Median milliseconds on {cores} cores; {} series a metric; seed {}.", options.series, options.seed);
     let mut wrong = 0;
-    if [Scene::Refresh, Scene::New, Scene::Cold, Scene::Forward].into_iter().any(|scene| options.wants(scene)) {
+    if [Scene::Refresh, Scene::New, Scene::Cold, Scene::Restart, Scene::Forward]
+        .into_iter()
+        .any(|scene| options.wants(scene))
+    {
         wrong += dashboard::run(options, &config)?;
     }
     if options.wants(Scene::Clickhouse) {

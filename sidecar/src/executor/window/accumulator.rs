@@ -36,6 +36,18 @@ impl Accumulator {
         }
     }
 
+    /// Stored panes go by this name, so a change in what a state means needs a new one.
+    pub fn stored_kind(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Extremes => "extremes",
+            Self::Spread => "spread",
+            Self::Counter => "counter",
+            Self::Resets => "resets",
+            Self::Changes => "changes",
+        }
+    }
+
     /// The state that stands for a whole timeline, which is not empty.
     pub fn state_of(self, timeline: &Timeline) -> Result<[f64; 3]> {
         match self {

@@ -5,12 +5,9 @@ use std::sync::Arc;
 use super::accumulator::Accumulator;
 use super::timeline::{Piece, Timelines};
 use crate::executor::vector::in_parallel;
-use crate::executor::{Context, Scan};
+use crate::executor::{Context, SUMMARY_WIDTHS as WIDTHS, Scan};
 use crate::model::{Digest, Result, Slice};
 use crate::panes::{AccumulatorPane, Extent, Held, SamplePane, SeriesId};
-
-/// Summary panes come in these multiples of a source's pane width.
-const WIDTHS: [i64; 3] = [1, 8, 64];
 
 /// The part of `tile` that the windows reach, and whether each of those that touch it holds all of it.
 fn touched(windows: &[Slice], tile: Slice) -> Option<(Slice, bool)> {
@@ -62,6 +59,7 @@ impl Tiles {
 pub fn cover(context: &Context, scan: &dyn Scan, windows: &[Slice], using: Option<Accumulator>) -> Result<Vec<Piece>> {
     let tiles = Tiles::of(scan, windows, using.is_some());
     let Some(accumulator) = using else { return tiles.edges(scan, windows) };
+    scan.recall(accumulator.stored_kind(), accumulator.definition(), &tiles.whole);
     let accumulators = summary_panes(context, scan, &accumulator, &tiles.whole, &tiles.cut)?;
     let mut whole = tiles.whole.iter().zip(accumulators).peekable();
     let mut pieces = Vec::new();

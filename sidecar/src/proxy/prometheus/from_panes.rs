@@ -86,6 +86,7 @@ impl Proxy {
             (shared.store.clone(), shared.plugins.clone(), ask.arrived.checked_add(timeout));
         let context = Context { store, plugins, cancelled: cancelled.clone(), deadline, accumulates: true };
         let reads = plan.reads(grid, &semantics);
+        self.known.restore(ask, scope, &reads, patience, &cancelled)?;
         let sources = scope.sources(&reads, patience == Patience::Builds)?;
         let planning = Planning::new(shared, &context, Some(&sources), ask.key);
         let measured = ask.standing.lock().store_time;
@@ -129,6 +130,7 @@ impl Proxy {
             // Building panes in the background spares the store nothing.
             let is_asked = patience != Patience::Builds || ask.mode == Mode::Wait || ask.is_local();
             let net = if patience == Patience::Builds { spared } else { spared.saturating_sub(ask.arrived.elapsed()) };
+            self.known.note(ask, &sources, || self.declared.iter().any(|declared| declared.shape == ask.query.shape));
             sources.note_ask(grid.step, if is_asked { net } else { Duration::ZERO });
         }
         context.check().and(outcome)

@@ -5,6 +5,7 @@ mod encode;
 mod explain;
 mod from_panes;
 mod from_steps;
+mod known;
 mod learning;
 mod matrix;
 mod params;
@@ -28,6 +29,7 @@ use moka::sync::Cache;
 
 pub use explain::explain;
 
+use self::known::Known;
 use self::learning::Lesson;
 use self::params::Params;
 use self::receiver::Receiver;
@@ -60,6 +62,7 @@ pub struct Proxy {
     scopes: Scopes,
     receiver: Option<Receiver>,
     declared: Vec<Declared>,
+    known: Known,
     parsed: Cache<Digest, Result<Arc<Query>>, foldhash::fast::RandomState>,
 }
 
@@ -78,6 +81,7 @@ impl Proxy {
                 shared.archive.scope_key(),
             )?,
             store: shared.store.clone(),
+            archive: shared.archive.clone(),
             max_staleness: shared.max_staleness,
             recheck: config.recheck,
             idle: config.idle,
@@ -95,7 +99,10 @@ impl Proxy {
         let parsed = parsed.eviction_policy(EvictionPolicy::lru()).build_with_hasher(Default::default());
         let declared = Declared::all(queries, &shared.plugins)?;
         let (scopes, pace) = (Scopes::new(prometheus.clone()), Pace::new(BUILDS_AT_ONCE));
-        Ok(Arc::new(Self { scopes, receiver, pace, shared, prometheus, declared, parsed }))
+        let known = Known::new(&shared.archive, &config.upstream.to_string(), config.idle);
+        let proxy = Arc::new(Self { scopes, receiver, pace, shared, prometheus, declared, known, parsed });
+        proxy.save_at_the_end();
+        Ok(proxy)
     }
 
     pub async fn handle(self: Arc<Self>, request: Request<Incoming>, peer: IpAddr) -> Response {

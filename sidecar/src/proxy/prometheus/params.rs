@@ -51,6 +51,11 @@ impl Params {
         }
     }
 
+    /// The rough length of a range. Asks of another size have a plan of their own.
+    pub fn size(&self) -> Option<u32> {
+        if let When::Range(grid, _) = self.when { Some(grid.span().width().ilog2()) } else { None }
+    }
+
     pub fn read(head: &Parts, body: &[u8], is_range: bool) -> Result<Self> {
         let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
         let is_form =

@@ -35,7 +35,7 @@ pub struct Ask {
     pub standing: Arc<Mutex<Standing>>,
 }
 
-fn dialect(scope: Option<&Scope>) -> Dialect {
+pub fn dialect(scope: Option<&Scope>) -> Dialect {
     Dialect { dot_matches_newline: !scope.is_some_and(|scope| scope.session.profile.is_before_3()) }
 }
 
@@ -49,10 +49,13 @@ impl Ask {
         arrived: Instant,
     ) -> Result<Arc<Self>> {
         let query = proxy.parse(&params.query, dialect(proxy.scopes.get(&caller).as_deref())).await?;
-        let size = if let When::Range(grid, _) = params.when { Some(grid.span().width().ilog2()) } else { None };
-        let key = Digest::of((caller.scope, query.shape, size));
+        let key = Self::key(caller.scope, &query, &params);
         let standing = proxy.shared.plans.standing(key, proxy.prometheus.idle);
         Ok(Arc::new(Self { params, caller, query, mode, granted, gzip, arrived, key, standing }))
+    }
+
+    pub fn key(scope: [u8; 32], query: &Query, params: &Params) -> Digest {
+        Digest::of((scope, query.shape, params.size()))
     }
 
     pub fn evaluation(&self, session: &Session) -> (Grid, Semantics) {
@@ -96,11 +99,12 @@ impl Proxy {
     }
 
     /// Fails for a query that is not even to be tried. Returns whether it waits for its panes.
-    fn admit(&self, ask: &Ask) -> Result<bool> {
+    pub(super) fn admit(&self, ask: &Ask) -> Result<bool> {
         let control = self.shared.control();
         if ask.query.metrics.iter().any(|metric| control.excludes_metric(metric.as_deref())) {
             return Err(Reason::Excluded);
         }
+        self.known.greet(ask);
         let (waits, mut standing) = (ask.mode == Mode::Wait || ask.is_local(), ask.standing.lock());
         standing.is_forced |= waits || self.declared.iter().any(|declared| declared.shape == ask.query.shape);
         standing.ban().map_or(Ok(waits), Err)
@@ -149,7 +153,9 @@ impl Proxy {
             // Whatever acts on them for a query may not for a remote read.
             return Err(Reason::Unsupported);
         }
-        let scope = self.scope(&ask.caller, patience == Patience::Builds).await?;
+        let is_stored = self.known.is_waiting(ask);
+        let scope = self.scope(&ask.caller, patience == Patience::Builds || is_stored).await;
+        let scope = scope.inspect_err(|&reason| self.known.tried(ask, Err(reason)))?;
         let (session, query) = (&scope.session, self.parse(&ask.params.query, dialect(Some(&scope))).await?);
         if session.profile.engine != Engine::Known {
             return Err(Reason::OtherSemantics);
@@ -157,7 +163,7 @@ impl Proxy {
         let (grid, semantics) = ask.evaluation(session);
         let reads = query.plan.as_ref().map_err(|reason| *reason)?.reads(grid, &semantics);
         if patience != Patience::Builds
-            && (reads.is_empty() && patience != Patience::Extends || !scope.has_feeds(&reads))
+            && (reads.is_empty() && patience != Patience::Extends || !is_stored && !scope.has_feeds(&reads))
         {
             return Err(Reason::Cold);
         }

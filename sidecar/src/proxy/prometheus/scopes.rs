@@ -57,11 +57,14 @@ impl Scopes {
         self.scopes.invalidate(&caller.scope);
     }
 
+    pub fn all(&self) -> Vec<Arc<Scope>> {
+        self.scopes.iter().filter_map(|(_, cell)| cell.get().cloned()).collect()
+    }
+
     /// Drops idle feeds, and the panes of all that has gone.
     pub fn tidy(&self) {
         self.scopes.run_pending_tasks();
-        let scopes = self.scopes.iter().filter_map(|(_, cell)| cell.get().cloned());
-        let alive: HashSet<_> = scopes.flat_map(|scope| scope.tidy(self.prometheus.idle)).collect();
+        let alive: HashSet<_> = self.all().iter().flat_map(|scope| scope.tidy(self.prometheus.idle)).collect();
         let before = std::mem::replace(&mut *self.alive.lock(), alive.clone());
         let gone: HashSet<_> = before.difference(&alive).collect();
         if !gone.is_empty() {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::Session;
 use super::feed::Feed;
-use super::load::{Density, Loader, READ_NS_PER_SAMPLE};
+use super::load::{Density, READ_NS_PER_SAMPLE};
 use super::scan::FeedScan;
 use crate::executor::Scans;
 use crate::model::{Digest, Filter, MatchOp, Matcher, Millis, Reason, Result, Selector, Slice, Time};
@@ -51,6 +51,26 @@ impl Scope {
     pub fn has_feeds(&self, reads: &[Read]) -> bool {
         let feeds = self.feeds.lock();
         reads.iter().all(|read| feeds.iter().any(|(feed, _)| read.selector.within(&feed.loader.selector).is_some()))
+    }
+
+    /// Takes up those of these feeds that are stored, and that these reads can use. Blocks.
+    pub fn restore(&self, selectors: &[Selector], reads: &[Read], allowance: &Allowance) -> Result<()> {
+        let _creating = allowance.lock(&self.creating)?;
+        for selector in selectors {
+            let served = reads.iter().filter(|read| read.selector.within(selector).is_some());
+            let is_there = self.feeds.lock().iter().any(|(feed, _)| feed.loader.selector == *selector);
+            if let Some(reach) = served.map(|read| read.reach).reduce(Slice::hull).filter(|_| !is_there) {
+                let feed = Feed::restore(&self.session, selector, reach, allowance)?;
+                self.feeds.lock().extend(feed.map(|feed| (Arc::new(feed), Instant::now())));
+            }
+        }
+        Ok(())
+    }
+
+    /// Has all that is not stored yet written, before a shutdown. Blocks.
+    pub fn save(&self) {
+        let feeds = self.feeds.lock().clone();
+        feeds.iter().for_each(|(feed, _)| feed.save(true));
     }
 
     /// Blocks while feeds are made, if it `may_create` them.
@@ -112,14 +132,18 @@ impl Scope {
         let wide =
             selector.widened(|matcher| narrows(matcher) && siblings().all(|other| other.matchers().contains(matcher)));
         let probe = |selector: &Selector, most_series| {
-            Loader::probe(self.session.clone(), selector.clone(), reach.end.min(self.session.now()), most_series)
+            let stored = Feed::restore(&self.session, selector, reach, &Allowance::default())?;
+            stored.map_or_else(
+                || Feed::probe(&self.session, selector, reach.end.min(self.session.now()), most_series),
+                Ok,
+            )
         };
         let room = self.session.prometheus().store.capacity() as f64 * WIDEST.1;
         let widened = match (wide != *selector && !known.contains(&wide)).then(|| probe(&wide, WIDEST.0)) {
             None | Some(Err(Reason::OverBudget)) => None,
-            Some(loader) => Some(loader?).filter(|loader| loader.density().bytes(reach.width()) <= room),
+            Some(feed) => Some(feed?).filter(|feed| feed.loader.density().bytes(reach.width()) <= room),
         };
-        let feed = Arc::new(Feed::new(widened.map_or_else(|| probe(selector, usize::MAX), Ok)?));
+        let feed = Arc::new(widened.map_or_else(|| probe(selector, usize::MAX), Ok)?);
         self.feeds.lock().push((feed.clone(), Instant::now()));
         Ok(feed)
     }
@@ -169,6 +193,9 @@ impl Sources {
     /// Makes every source as fresh as a request at `at` needs.
     pub fn open(&self, at: Instant, allowance: &Allowance) -> Result<Vec<(Selector, Arc<FeedScan>)>> {
         let unread = |source: &Source| source.feed.loader.density().read_time(source.feed.unread(&source.stretches));
+        let is_behind =
+            |source: &&Source| allowance.until.is_none() && source.feed.unread(&source.stretches) >= source.feed.width;
+        self.0.iter().filter(is_behind).for_each(|source| source.feed.catch_up());
         // Failing before anything is loaded keeps a cold ask as quick as the store.
         allowance.afford(self.0.iter().map(unread).max().unwrap_or_default())?;
         let open = |Source { selector, reach, feed, filter, .. }: &Source| {
@@ -180,6 +207,11 @@ impl Sources {
         self.0.iter().map(open).collect()
     }
 
+    /// The selector of each feed.
+    pub fn feeds(&self) -> impl Iterator<Item = &Selector> {
+        self.0.iter().map(|source| &source.feed.loader.selector)
+    }
+
     pub fn as_scans(opened: &[(Selector, Arc<FeedScan>)]) -> Scans {
         opened.iter().map(|(selector, scan)| (selector.clone(), scan.clone() as _)).collect()
     }
@@ -187,5 +219,6 @@ impl Sources {
     /// Tells the feeds of an ask at this `step`, and shares among them the time that it spared the store.
     pub fn note_ask(&self, step: Millis, spared: Duration) {
         self.0.iter().for_each(|source| source.feed.note_ask(source.reach, step, spared / self.0.len() as u32));
+        self.0.iter().for_each(|source| source.feed.save_soon());
     }
 }

@@ -5,11 +5,13 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::Session;
 use super::follower::Pace;
 use super::head::Head;
 use super::load::Loader;
+use super::stored::Keeper;
 use super::tiles::Tiles;
-use crate::model::{Digest, Filter, Millis, Result, Slice, Time};
+use crate::model::{Digest, Filter, Millis, Result, Selector, Slice, Time};
 use crate::panes::{Held, Identity, Key, PaneStore, SamplePane, Selection, SeriesId, SourceId};
 use crate::source::Allowance;
 use crate::source::interest::Interest;
@@ -31,6 +33,8 @@ pub struct Feed {
     pub loader: Loader,
     pub state: Mutex<State>,
     pub interest: Interest,
+    /// Missing if the feed is not stored.
+    pub(super) keeper: Option<Keeper>,
     pub(super) paces: Mutex<Vec<Pace>>,
     /// Held while sealed tiles load, so that concurrent asks share one load.
     loading: Mutex<()>,
@@ -39,13 +43,24 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(loader: Loader) -> Self {
-        let width = loader.density().pane_width(loader.session.prometheus().store.capacity());
+    /// A new feed, sized by the last minutes before `end`. Gives up on a selector of more than `most_series`.
+    pub fn probe(session: &Arc<Session>, selector: &Selector, end: Time, most_series: usize) -> Result<Self> {
+        let began = Instant::now();
+        let (loader, newest) = Loader::probe(session.clone(), selector.clone(), end, most_series)?;
+        let density = loader.density();
+        let feed = Self::with_width(loader, density.pane_width(session.prometheus().store.capacity()));
+        let from = density.lately(end.min(feed.settled_until()));
+        feed.anchor(from, newest.iter().filter(|one| one.1 >= from).map(|one| one.0), began);
+        Ok(feed)
+    }
+
+    pub(super) fn with_width(loader: Loader, width: Millis) -> Self {
         let state = Mutex::new(State { tiles: Tiles::new(width), head: None });
         let (loading, advancing) = Default::default();
         Self {
             id: SourceId::fresh(),
             width,
+            keeper: Keeper::new(&loader.session, &loader.selector),
             loader,
             state,
             interest: Interest::new(),
@@ -110,16 +125,25 @@ impl Feed {
                 .zip(tiles)
                 .filter(|(pane, _)| pane.is_none())
                 .for_each(|(pane, &tile)| *pane = resident(tile));
-            let missing: Vec<_> =
-                tiles.iter().zip(&panes).filter(|(_, pane)| pane.is_none()).map(|(&tile, _)| tile).collect();
-            let mut loaded = Vec::new();
-            self.load(&missing, only, allowance, &mut |key, pane| {
+            let missing = |panes: &[Option<Pane>]| -> Vec<_> {
+                tiles.iter().zip(panes).filter(|(_, pane)| pane.is_none()).map(|(&tile, _)| tile).collect()
+            };
+            let place = |panes: &mut [Option<Pane>], key: Key, pane: Pane| {
                 if keep {
                     self.store().insert(key, &pane);
                 }
-                loaded.push(pane);
+                panes[tiles.partition_point(|tile| tile.start < key.slice.start)] = Some(pane);
+            };
+            if only.is_none() {
+                let recalled = self.recall_samples(&missing(&panes), allowance.until);
+                recalled.into_iter().for_each(|(key, pane)| place(&mut panes, key, pane));
+            }
+            self.load(&missing(&panes), only, allowance, &mut |key, pane| {
+                if only.is_none() {
+                    self.put_samples(&pane, keep);
+                }
+                place(&mut panes, key, pane);
             })?;
-            panes.iter_mut().filter(|pane| pane.is_none()).zip(loaded).for_each(|(place, pane)| *place = Some(pane));
         }
         Ok(panes.into_iter().flatten().collect())
     }

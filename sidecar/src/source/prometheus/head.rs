@@ -3,11 +3,12 @@
 mod pushed;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::feed::{Feed, Pane};
 use super::push::Tap;
 use crate::model::{Millis, Reason, Result, Slice, Time};
+use crate::panes::SamplePaneBuilder;
 use crate::source::Allowance;
 
 /// How far the tail reaches into the future, where a pushed sample may lie.
@@ -29,9 +30,25 @@ impl Head {
     pub fn settled(&self) -> Slice {
         self.panes[0].slice
     }
+
+    pub fn verified(&self) -> Instant {
+        self.verified
+    }
 }
 
 impl Feed {
+    /// Starts from a settled pane that another process has read. The tail is still to be read.
+    pub fn resume_head(&self, settled: Pane, verified: Instant) -> Result<()> {
+        let Slice { start, end } = settled.slice;
+        let tail = self.store().hold(SamplePaneBuilder::new(Slice::new(end, end)).finish())?;
+        let stale = self.loader.session.prometheus().max_staleness.saturating_add(Duration::from_secs(3600));
+        let read = verified.checked_sub(stale).ok_or(Reason::Internal)?;
+        let mut state = self.state.lock();
+        state.tiles.open(Slice::around(start, self.width), verified);
+        state.head = Some(Arc::new(Head { panes: [settled, tail], read, verified, tap: None, reconciled: None }));
+        Ok(())
+    }
+
     /// A head for the samples before `end`, that is fresh at `fresh_at` and needs no recheck at `at`.
     pub fn head(&self, end: Time, (fresh_at, at): (Instant, Instant), allowance: &Allowance) -> Result<Arc<Head>> {
         let session = &self.loader.session;

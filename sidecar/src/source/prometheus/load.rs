@@ -7,11 +7,13 @@ use parking_lot::{Mutex, RwLock};
 
 use super::remote_read::{self, Series};
 use super::session::{Session, failed};
-use crate::model::{Labels, MatchOp, Matcher, Millis, Reason, Reservation, Result, Selector, Slice, Time};
+use crate::model::{
+    Labels, LabelsBuilder, MatchOp, Matcher, Millis, Reason, Reservation, Result, Selector, Slice, Time,
+};
 use crate::panes::{Held, SamplePane, SamplePaneBuilder, SeriesId, SeriesTable};
 use crate::planner::BYTES_PER_SAMPLE;
 
-const WIDTHS: [Millis; 6] = [30_000, 60_000, 300_000, 900_000, 3_600_000, 7_200_000];
+pub const WIDTHS: [Millis; 6] = [30_000, 60_000, 300_000, 900_000, 3_600_000, 7_200_000];
 /// A pane is cut at a window's edges, so it should hold few samples of each series, and not too many in all.
 const SAMPLES_PER_SERIES: f64 = 320.0;
 const SAMPLES_PER_PANE: f64 = 8e6;
@@ -47,6 +49,11 @@ impl Density {
         if millis <= 0 { Duration::ZERO } else { Duration::from_nanos((idle * self.slowness) as u64) }
     }
 
+    /// A series that is still scraped has a sample from this time on, and before `end`.
+    pub fn lately(self, end: Time) -> Time {
+        end - self.interval - self.interval / 2
+    }
+
     pub fn pane_width(self, capacity: usize) -> Millis {
         let fits = |&width: &Millis| {
             width as f64 / self.interval as f64 <= SAMPLES_PER_SERIES
@@ -61,17 +68,26 @@ impl Density {
 pub struct Loader {
     pub session: Arc<Session>,
     pub selector: Selector,
-    table: RwLock<(SeriesTable, Reservation)>,
+    table: Arc<RwLock<(SeriesTable, Reservation)>>,
     density: Mutex<Density>,
 }
 
 impl Loader {
-    /// Looks at the last minutes before `end`. Gives up on a selector of more than `most_series`.
-    pub fn probe(session: Arc<Session>, selector: Selector, end: Time, most_series: usize) -> Result<Self> {
+    pub fn new(session: Arc<Session>, selector: Selector, density: Density) -> Result<Self> {
         let table = RwLock::new((SeriesTable::default(), session.prometheus().store.reserve(0)?));
-        let density = Mutex::new(Density { series: 0.0, interval: USUAL_INTERVAL, slowness: 1.0 });
-        let loader = Self { session, selector, table, density };
-        let (mut series, mut spanned, mut gaps) = (0, 0, 0);
+        Ok(Self { session, selector, table: table.into(), density: density.into() })
+    }
+
+    /// Looks at the last minutes before `end`, and gives the time of each series' last sample there too. Gives up on a
+    /// selector of more than `most_series`.
+    pub fn probe(
+        session: Arc<Session>,
+        selector: Selector,
+        end: Time,
+        most_series: usize,
+    ) -> Result<(Self, Vec<(SeriesId, Time)>)> {
+        let loader = Self::new(session, selector, Density { series: 0.0, interval: USUAL_INTERVAL, slowness: 1.0 })?;
+        let (mut series, mut spanned, mut gaps, mut newest) = (0, 0, 0, Vec::new());
         remote_read::read(
             &loader.session,
             &loader.selector,
@@ -82,7 +98,9 @@ impl Loader {
                     (spanned, gaps) = (spanned + last - first, gaps + one.times.len() as i64 - 1);
                 }
                 series += 1;
-                if series > most_series { Err(Reason::OverBudget) } else { loader.intern(one).map(drop) }
+                let id = if series > most_series { Err(Reason::OverBudget) } else { loader.intern(one) }?;
+                newest.extend(one.times.last().map(|&time| (id, time)));
+                Ok(())
             },
         )?;
         let interval = if gaps > 0 {
@@ -93,7 +111,7 @@ impl Loader {
             USUAL_INTERVAL
         };
         *loader.density.lock() = Density { series: series as f64, interval, slowness: 1.0 };
-        Ok(loader)
+        Ok((loader, newest))
     }
 
     pub fn density(&self) -> Density {
@@ -104,13 +122,23 @@ impl Loader {
         read(self.table.read().0.labels())
     }
 
+    /// Gives the labels of all series that are known when it is called. It keeps neither the feed nor its session.
+    pub fn labels_later(&self) -> impl Fn() -> Vec<Labels> + use<> {
+        let table = self.table.clone();
+        move || table.read().0.labels().to_vec()
+    }
+
     fn intern(&self, series: &Series) -> Result<SeriesId> {
-        if let Some(id) = self.table.read().0.find(&series.labels) {
+        self.intern_labels(&series.labels)
+    }
+
+    pub fn intern_labels(&self, labels: &LabelsBuilder) -> Result<SeriesId> {
+        if let Some(id) = self.table.read().0.find(labels) {
             return Ok(id);
         }
         let (table, room) = &mut *self.table.write();
         room.grow_to(table.bytes())?;
-        Ok(table.intern_built(&series.labels))
+        Ok(table.intern_built(labels))
     }
 
     /// One pane for each of these adjoining slices, from one read, of all series or of `only` some.
@@ -142,7 +170,8 @@ impl Loader {
                     return Err(failed("a series comes twice"));
                 }
                 if only.is_none_or(|ids| ids.binary_search(&id).is_ok()) {
-                    builders.iter_mut().for_each(|builder| push(builder, id, series));
+                    let fingerprint = series.labels.fingerprint();
+                    builders.iter_mut().for_each(|builder| push(builder, (id, fingerprint), series));
                 }
                 room.grow_to(builders.iter().map(SamplePaneBuilder::bytes).sum())
             },
@@ -185,12 +214,12 @@ impl Loader {
     }
 }
 
-fn push(builder: &mut SamplePaneBuilder, id: SeriesId, series: &Series) {
+fn push(builder: &mut SamplePaneBuilder, (id, fingerprint): (SeriesId, u64), series: &Series) {
     let [start, end] =
         [builder.slice.start, builder.slice.end].map(|bound| series.times.partition_point(|&time| time < bound));
     if series.foreign.iter().any(|foreign| foreign.overlaps(builder.slice)) {
-        builder.push_foreign(id);
+        builder.push_foreign(id, fingerprint);
     } else if start < end {
-        builder.push(id, &series.times[start..end], &series.values[start..end]);
+        builder.push_named(id, fingerprint, &series.times[start..end], &series.values[start..end]);
     }
 }

@@ -17,6 +17,7 @@ mod reply;
 mod scan;
 mod session;
 mod signals;
+mod stored;
 mod tiles;
 mod watch;
 mod wire;
@@ -42,12 +43,14 @@ pub use signals::Signals;
 #[cfg(test)]
 pub use wire::testing;
 
+use crate::archive::Archive;
 use crate::panes::PaneStore;
 
 /// What all scopes of one store have in common.
 pub struct Prometheus {
     pub upstream: Upstream,
     pub store: Arc<PaneStore>,
+    pub archive: Arc<Archive>,
     pub max_staleness: Duration,
     pub recheck: Duration,
     /// How long a plan or a feed lasts without an ask.

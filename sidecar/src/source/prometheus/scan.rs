@@ -12,6 +12,8 @@ use crate::source::Allowance;
 
 /// A window of more tiles than this is left to the store.
 const MOST_TILES: i64 = 100_000;
+/// A stored pane comes back at least so many times as quickly as it is read from the store.
+const STORED_QUICKER: Millis = 4;
 
 /// The state of a feed that a result was made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,11 +122,13 @@ impl Scan for FeedScan {
         }
         let mut density = self.feed.loader.density();
         self.only.iter().for_each(|(selection, _)| density.series = selection.ids.len() as f64);
-        let missing = tiles.iter().filter(|&&tile| self.is_missing(tile)).count();
+        let is_stored = |tile| self.only.is_none() && self.feed.is_stored(tile);
+        let width = |tile| if is_stored(tile) { self.width() / STORED_QUICKER } else { self.width() };
+        let missing = tiles.iter().filter(|&&tile| self.is_missing(tile)).map(|&tile| width(tile)).sum();
         // Time that is spent is lost either way, so only what is left to load is weighed against forwarding now.
         let until = self.allowance.until.map(|until| until + self.arrived.elapsed());
         let until = until.into_iter().chain(self.allowance.gives_up).min();
-        Allowance { until, ..self.allowance.clone() }.afford(density.read_time(missing as Millis * self.width()))
+        Allowance { until, ..self.allowance.clone() }.afford(density.read_time(missing))
     }
 
     fn is_resident(&self, slice: Slice) -> bool {
@@ -140,6 +144,12 @@ impl Scan for FeedScan {
 
     fn key(&self, summary: Digest, slice: Slice) -> Key {
         self.feed.key(self.only.as_ref().map_or(summary, |only| Digest::of((summary, only.1))), slice)
+    }
+
+    fn recall(&self, kind: &'static str, definition: Digest, tiles: &[Slice]) {
+        if self.only.is_none() {
+            self.feed.recall_accumulators((kind, definition), tiles, self.allowance.until);
+        }
     }
 
     fn filter(&self) -> Digest {

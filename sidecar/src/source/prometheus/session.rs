@@ -95,6 +95,10 @@ impl Session {
         &self.line.prometheus
     }
 
+    pub fn scope(&self) -> &[u8] {
+        &self.line.caller.scope
+    }
+
     /// The time on the store's clock.
     pub fn now(&self) -> Time {
         self.line.now()

@@ -107,6 +107,11 @@ impl Signals {
         let windows = kinds.iter().filter(|(now, then)| now.count != then.count).map(|(now, _)| now.window);
         Slice::new(start, windows.max().map_or(Time::MAX, |window| earlier.head.1.saturating_sub(window)))
     }
+
+    /// The times at which nothing has changed, but that a series may have gained samples after its last.
+    pub fn only_appended_since(&self, earlier: &Self) -> Slice {
+        Self { in_order: earlier.in_order.clone(), ..self.clone() }.unchanged_since(earlier)
+    }
 }
 
 impl Blocks {

@@ -52,6 +52,21 @@ impl Tiles {
         self.records.range_mut(starts).map(move |(&start, record)| (Slice::new(start, start + width), record))
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (Slice, &Record)> {
+        self.records.iter().map(|(&start, record)| (Slice::new(start, start + self.width), record))
+    }
+
+    /// The checksum of each tile, if `slice` is made of tiles that have all been read whole.
+    pub fn checksums(&self, slice: Slice) -> Option<Vec<u64>> {
+        (!slice.is_empty() && slice.start % self.width == 0 && slice.end % self.width == 0).then_some(())?;
+        slice.tiles(self.width).map(|tile| self.records.get(&tile.start)?.checksum).collect()
+    }
+
+    /// Notes a whole tile that another process has read, unless this one knows of it.
+    pub fn take_up(&mut self, tile: Slice, checksum: u64, verified: Instant) {
+        self.records.entry(tile.start).or_insert(Record { checksum: Some(checksum), verified, generation: 0 });
+    }
+
     /// Notes a whole tile as it was just read. Whatever was made from other content is then out of date.
     pub fn read(&mut self, tile: Slice, checksum: u64, verified: Instant) {
         let checksum = Some(checksum);
