@@ -5,6 +5,7 @@
 
 mod answer;
 mod ask;
+pub mod browser;
 mod clickhouse;
 mod client;
 mod compare;

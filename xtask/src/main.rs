@@ -5,6 +5,7 @@ mod cargo;
 mod clickhouse;
 mod demo;
 mod interrupt;
+mod page;
 mod postgres;
 mod site;
 
@@ -23,6 +24,8 @@ enum Task {
     },
     /// Check the harness's Python with ruff and mypy
     LintPython,
+    /// Check the status page with Prettier, ESLint and tsc
+    LintPage,
     /// Start the stores with generated history and Transom in front of them, compare them, and stay up
     Demo(demo::Options),
     /// Measure Transom beside Prometheus and VictoriaMetrics, and print Markdown tables
@@ -33,6 +36,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Test { arguments } => test(&arguments),
         Task::LintPython => transom_harness::lint_python(),
+        Task::LintPage => page::lint(),
         Task::Demo(options) => interrupt::quietly(|| demo::run(&options)),
         Task::Bench(options) => interrupt::quietly(|| bench::run(&options)),
     }
@@ -45,6 +49,7 @@ fn test(arguments: &[String]) -> Result<()> {
     }
     eprintln!("PostgreSQL: {}", transom_harness::postgres::tool("postgres")?.get_program().display());
     eprintln!("ClickHouse: {}", transom_harness::python()?.display());
+    eprintln!("Chromium: {}", transom_harness::browser::chromium()?.0.display());
     // `cargo test` alone does not leave the plugin libraries that tests load. Selecting the same packages and
     // targets here makes both steps share one build of the dependencies.
     cargo::run(["build", "--workspace", "--lib", "--bins", "--tests"])?;

@@ -88,7 +88,10 @@ async function run() {
     });
     const [tone, sentence] = VERDICTS[outcome.verdict];
     byId("outcome").append(h("div.stack", {}, timing(outcome), results(outcome, signal), planning(outcome, signal)));
-    show("run-state", h(`p.notice.${tone}`, {}, h("strong", {}, sentence), " ", outcome.detail));
+    show(
+      "run-state",
+      h(`p.notice.${tone}`, {}, h("strong", {}, sentence), outcome.detail && h("small.sentence", {}, outcome.detail)),
+    );
   } catch (error) {
     show(
       "run-state",

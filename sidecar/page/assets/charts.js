@@ -5,7 +5,7 @@ import { moment } from "./format.js";
 /**
  * @typedef {import("uplot").Series & { label: string, tone: string, alpha?: number }} Trace
  * @typedef {{ label: string, traces: Trace[], format: (value: number) => string, isLog?: boolean, isFromZero?: boolean,
- *   height?: number, hasLegend?: boolean }} Design
+ *   steps?: number[], height?: number, hasLegend?: boolean }} Design
  */
 
 const scheme = matchMedia("(prefers-color-scheme: dark)");
@@ -16,7 +16,7 @@ function colour(name) {
 }
 
 /** @param {Design} design @returns {Omit<import("uplot").Options, "width">} */
-function options({ traces, format, isLog, isFromZero, height = 170, hasLegend = true }) {
+function options({ traces, format, isLog, isFromZero, steps, height = 170, hasLegend = true }) {
   const font = `12px ${getComputedStyle(document.body).fontFamily}`;
   const axis = { font, stroke: () => colour("muted"), ticks: { show: false }, grid: { show: false } };
   /** @type {import("uplot").Scale} */
@@ -32,10 +32,11 @@ function options({ traces, format, isLog, isFromZero, height = 170, hasLegend = 
       y: isLog ? { distr: 3, range: (_, least, most) => uPlot.rangeLog(least ?? 0.001, most ?? 1, 10, true) } : linear,
     },
     axes: [
-      { ...axis, size: 28, space: 110, values: (_, ticks, __, ___, step) => ticks.map((tick) => clock(tick, step)) },
+      { ...axis, size: 28, space: 72, values: (_, ticks, __, ___, step) => ticks.map((tick) => clock(tick, step)) },
       {
         ...axis,
-        size: 68,
+        size: 60,
+        ...(steps && { incrs: steps, space: 24 }),
         grid: { stroke: () => colour("line"), width: 1, filter: (_, ticks) => (isLog ? powersOfTen(ticks) : ticks) },
         filter: (_, ticks) => (isLog ? powersOfTen(ticks) : ticks),
         values: (_, ticks) => ticks.map((tick) => (tick == null ? "" : format(tick))),

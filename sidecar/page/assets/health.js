@@ -8,7 +8,7 @@ const TONES = { agreed: "panes", undecided: "warn", disagreed: "bad" };
 const DOUBTS = { tie: "A tie may explain the difference.", changing: "The data kept changing." };
 
 /** @param {Status} status */
-export function showAudits({ audits: { verdicts, findings }, reasons, unix_seconds }) {
+export function showAudits({ audits: { verdicts, findings }, unix_seconds }) {
   if (findings.length === 0) {
     const hint =
       "Transom asks the store a sample of its answers again, and compares. `audit` under `[control]` sets the share.";
@@ -18,7 +18,7 @@ export function showAudits({ audits: { verdicts, findings }, reasons, unix_secon
   const cause = ({ verdict, cause }) =>
     verdict === "disagreed"
       ? `What differed: ${cause}. The plan was retired.`
-      : (DOUBTS[cause] ?? reasons.find(({ name }) => name === cause)?.words ?? "");
+      : (DOUBTS[cause] ?? (cause && `One side gave no answer (${cause}).`));
   const ordered = findings.toSorted((a, b) => Number(b.verdict === "disagreed") - Number(a.verdict === "disagreed"));
   const [shown, more] = folded("audit-list", ordered, 4);
   const items = shown.map((finding) =>

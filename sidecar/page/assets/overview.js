@@ -7,6 +7,8 @@ import { occurred } from "./queries.js";
 
 /** The charts span the uptime, within these seconds. */
 const SPAN = { least: 60, most: 3600 };
+/** Between the lines of an axis of time, in seconds. */
+const STEPS = [0.001, 0.01, 0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 86400, 864000];
 const ALL_ROUTES = /** @type {Route[]} */ (Object.keys(ROUTES));
 
 /** @param {Status} status */
@@ -27,7 +29,7 @@ export function showOverview(status) {
 }
 
 /** @param {Status} status @param {number} answered @param {number} all */
-function verdict({ stores, reasons, journal, uptime_seconds }, answered, all) {
+function verdict({ stores, reasons, journal }, answered, all) {
   if (all === 0) {
     const hints = stores.map(
       (it) => `Point ${STORES[it.store]} clients at \`${it.listen}\` in place of \`${it.upstream}\`.`,
@@ -40,8 +42,8 @@ function verdict({ stores, reasons, journal, uptime_seconds }, answered, all) {
   if (answered === 0) return ["Transom has forwarded every query so far", ...why];
   if (saved_seconds === 0) return [`Transom has answered ${counted(answered, "query", "queries")} itself`, ...why];
   const share = percent(saved_seconds / (saved_seconds + spent_seconds));
-  const whose = stores.length > 1 ? "the stores" : STORES[stores[0].store];
-  return [`Transom has spared ${whose} ${share} of query time in ${duration(Math.ceil(uptime_seconds))}`, ...why];
+  const [who, whose] = stores.length > 1 ? ["the stores", "their"] : [STORES[stores[0].store], "its"];
+  return [`Transom has spared ${who} ${share} of ${whose} query time`, ...why];
 }
 
 /** What needs the operator's attention. @param {Status} status */
@@ -67,7 +69,7 @@ function tiles({ journal, pane_bytes, pane_capacity, store_reads }, answered, al
   /** @param {string} title @param {string} figure @param {import("./dom.js").Child} picture @param {string} note */
   const tile = (title, figure, picture, note) =>
     h("div.card", {}, h("dt", {}, title), h("dd.figure", {}, figure), h("dd.muted", {}, picture, note));
-  const unmeasured = journal.unmeasured > 0 ? `; ${counted(journal.unmeasured, "answer")} not counted` : "";
+  const unmeasured = journal.unmeasured > 0 ? `; ${counted(journal.unmeasured, "answer")} untimed` : "";
   return h(
     "dl.tiles",
     {},
@@ -75,10 +77,10 @@ function tiles({ journal, pane_bytes, pane_capacity, store_reads }, answered, al
       "Store time saved",
       duration(saved_seconds),
       bar(["panes", saved_seconds / whole], ["upstream", spent_seconds / whole]),
-      `${duration(spent_seconds)} still spent${unmeasured}`,
+      `${duration(spent_seconds)} spent${unmeasured}`,
     ),
     tile(
-      "Answered by Transom",
+      "Answered",
       percent(answered / all),
       bar(...ALL_ROUTES.map((route) => /** @type {[string, number]} */ ([route, (routes[route]?.count ?? 0) / all]))),
       `${counted(answered)} of ${counted(all, "query", "queries")}`,
@@ -121,9 +123,10 @@ function drawCharts({ journal, unix_seconds, uptime_seconds }) {
         label: "Store time saved and spent, over time",
         format: duration,
         isFromZero: true,
+        steps: STEPS,
         traces: [
           { label: "Saved", tone: "panes", fill: wash("panes") },
-          { label: "Spent on forwarded queries", tone: "upstream", fill: wash("upstream") },
+          { label: "Spent on forwards", tone: "upstream" },
         ],
       },
       [times, ...sums],
@@ -137,7 +140,7 @@ function drawCharts({ journal, unix_seconds, uptime_seconds }) {
         traces: ALL_ROUTES.map((tone) => ({
           label: ROUTES[tone],
           tone,
-          width: 1.5,
+          width: 1,
           spanGaps: true,
           points: dots(tone),
         })),

@@ -17,7 +17,7 @@ export function showPlans({ count, plans }) {
     key: plan.text.replace(/\d/g, ""),
     cells: [
       queryText(plan, h("p.muted", {}, `Last used ${ago(plan.idle_seconds)}.`)),
-      [h("code", {}, plan.family)],
+      plan.family === "exact" ? h("span.muted", {}, "None") : h("code", {}, plan.family),
       plan.guarantee === "exact" ? "Exact" : [pill("warn", "Estimate"), h("small", {}, plan.guarantee)],
       bytes(plan.bytes),
       plan.timelines.length > 0 ? plan.timelines.map(timeline) : "It reads no panes.",

@@ -7,7 +7,8 @@ use std::thread::sleep;
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use transom_harness::{
-    Ask, Fleet, Kind, Mock, Pair, STALENESS, Series, Store, StoreOptions, Time, eventually, hours, judge, mins, secs, send,
+    Ask, Fleet, Kind, Mock, Pair, STALENESS, Series, Store, StoreOptions, Time, eventually, hours, judge, mins, secs,
+    send,
 };
 
 use crate::routes::{self, PATIENCE, QUICK_RECHECK, both, regains, warm};

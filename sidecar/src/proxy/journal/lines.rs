@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use serde::{Serialize, Serializer};
 
-use super::{Event, Excerpt};
+use super::{Event, Excerpt, is_select};
 use crate::model::Digest;
 use crate::trial::Store;
 
@@ -74,9 +74,10 @@ impl Line {
         (self.saved_seconds + self.spent_seconds) * (-(now - self.asked).div_duration_f64(HALF_LIFE)).exp2()
     }
 
-    /// Panes answer only SQL whose functions are all known, and none of those takes a secret.
+    /// Panes answer only SQL whose functions are all known, and none of those takes a secret. A `SET` ahead of it may.
     pub fn without_secrets(self) -> Self {
-        match self.store.dialect().filter(|_| self.reason.is_some()) {
+        let is_known = self.reason.is_none() && is_select(&self.text.text);
+        match self.store.dialect().filter(|_| !is_known) {
             Some(dialect) => Self { text: self.text.without_literals(&*dialect), ..self },
             None => self,
         }

@@ -91,6 +91,10 @@ fn forwarded_sql_shows_its_reason_and_no_secret_and_other_statements_do_not_show
             let mut session = Address::of(&site.transom)?.connect()?;
             ["BEGIN", &sql("other"), "COMMIT"].into_iter().try_for_each(|text| session.run(text).map(drop))?;
             assert_eq!(super::line(&site.transom, "other")?["reason"], "in-transaction");
+            session.run(&format!("SET app.token = 'hunter2'; SET transom.mode = wait; {}", sql("usage")))?;
+            let line = super::line(&site.transom, "app.token")?;
+            let shown = json!([line, read(&site.transom, "/-/plans")?]).to_string();
+            assert!(line["route"] == "panes" && !shown.contains("hunter2"), "{shown}");
         }
     }
     Ok(())

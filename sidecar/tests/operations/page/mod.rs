@@ -1,5 +1,6 @@
 //! The status page: what it is told, what its query box may do, and how it behaves in a browser.
 
+mod browser;
 mod journal;
 mod query_box;
 

@@ -2,18 +2,19 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use transom_harness::postgres::Address;
+use transom_harness::Transom;
+use transom_harness::postgres::Postgres;
 
 use super::{form, items, read, run, submit, usual_text};
-use crate::setup::{Backend, PRODUCTS, Product, Site, config};
+use crate::setup::{Backend, PRODUCTS, Product, Site, config, sql};
 
 fn with(mut form: Value, key: &str, value: impl Into<Value>) -> Value {
     form[key] = value.into();
     form
 }
 
-fn check_refusal(site: &Site, form: &Value, cause: &str) -> Result<()> {
-    let reply = submit(&site.transom, form)?;
+fn check_refusal(transom: &Transom, form: &Value, cause: &str) -> Result<()> {
+    let reply = submit(transom, form)?;
     ensure!(reply.status.is_client_error() && reply.text().contains(cause), "{form}: {}", reply.text());
     Ok(())
 }
@@ -32,9 +33,13 @@ fn it_runs_a_query_both_ways_in_each_store_and_writes_nothing() -> Result<()> {
         if product == Product::Prometheus {
             continue;
         }
+        let recent = "SELECT count(*) AS n FROM usage WHERE at > NOW() - INTERVAL '1' DAY AND pod <> 'now()'";
+        let outcome = run(&site.transom, &with(form(product, recent), "end_ms", 1_710_118_800_000_i64))?;
+        let seen = json!([outcome["verdict"], outcome["label"]["route"], outcome["store"]["answer"]["table"]["rows"]]);
+        assert_eq!(seen, json!(["same", "panes", [["3599"]]]), "{outcome}");
         for text in ["TRUNCATE usage", "SELECT 1; DROP TABLE usage", "WITH a AS (SELECT 1) INSERT INTO usage SELECT 1"]
         {
-            check_refusal(&site, &form(product, text), "the query is not run")?;
+            check_refusal(&site.transom, &form(product, text), "the query is not run")?;
         }
         let count = match &mut site.backend {
             Backend::Postgres(pair) => {
@@ -77,32 +82,36 @@ fn it_gets_only_what_the_given_tenant_may_see_and_keeps_no_credentials() -> Resu
     ];
     assert!(!json!(kept).to_string().contains("hunter2") && !json!(kept).to_string().contains("YW5u"));
 
-    check_refusal(&site, &with(tenant.clone(), "headers", "no colon"), "line 1 of the headers")?;
-    check_refusal(&site, &with(tenant.clone(), "headers", "X-Transom-Mode: wait"), "sets `x-transom-mode` itself")?;
-    check_refusal(&site, &with(tenant.clone(), "query", " "), "expected a query")?;
-    check_refusal(&site, &with(tenant.clone(), "query", "m".repeat(300_000)), "too long")?;
-    check_refusal(&site, &with(tenant.clone(), "end_ms", i64::MAX), "expected an earlier time")?;
-    check_refusal(&site, &form(Product::Postgres, "SELECT 1"), "no `[postgres]`")?;
-    check_refusal(&site, &json!([]), "the form cannot be read")?;
+    check_refusal(&site.transom, &with(tenant.clone(), "headers", "no colon"), "line 1 of the headers")?;
+    check_refusal(
+        &site.transom,
+        &with(tenant.clone(), "headers", "X-Transom-Mode: wait"),
+        "sets `x-transom-mode` itself",
+    )?;
+    check_refusal(&site.transom, &with(tenant.clone(), "query", " "), "expected a query")?;
+    check_refusal(&site.transom, &with(tenant.clone(), "query", "m".repeat(300_000)), "too long")?;
+    check_refusal(&site.transom, &with(tenant.clone(), "end_ms", i64::MAX), "expected an earlier time")?;
+    check_refusal(&site.transom, &form(Product::Postgres, "SELECT 1"), "no `[postgres]`")?;
+    check_refusal(&site.transom, &json!([]), "the form cannot be read")?;
     site.reload("[control]\nrequest_headers = false")?;
-    check_refusal(&site, &tenant, "request_headers")
+    check_refusal(&site.transom, &tenant, "request_headers")
 }
 
 #[test]
 fn in_postgres_it_logs_in_as_the_given_role_and_never_as_transoms() -> Result<()> {
-    let site = Site::start(Product::Postgres, config().top("memory = '256MiB'"))?;
-    let usual = form(Product::Postgres, &usual_text(Product::Postgres));
-    Address::of(&site.transom)?.connect()?.run("CREATE USER ann PASSWORD 'hunter2'")?;
-    assert_eq!(run(&site.transom, &usual)?["verdict"], "same");
-    check_refusal(&site, &with(usual.clone(), "user", ""), "needs a user")?;
-    check_refusal(&site, &with(usual.clone(), "password", ""), "password authentication failed")?;
-    check_refusal(
-        &site,
-        &with(usual.clone(), "query", "SELECT generate_series(1, 100000)"),
-        "the reply is longer than",
+    let store = Postgres::options().start()?;
+    store.address.connect()?.run(
+        "CREATE USER watcher SUPERUSER PASSWORD 'secret'; CREATE USER ann PASSWORD 'hunter2';
+        CREATE TABLE usage AS SELECT timestamptz '2024-03-10 01:00' AS at, 'a' AS pod, 1 AS amount",
     )?;
-    let ann = with(with(with(usual, "user", "ann"), "password", "hunter2"), "database", "postgres");
-    let outcome = run(&site.transom, &ann)?;
+    let transom = config().top("memory = '256MiB'").start(&store.address.url("watcher:secret"))?;
+    let owner = with(with(form(Product::Postgres, &sql("usage")), "user", "watcher"), "database", "postgres");
+    let outcome = run(&transom, &owner)?;
+    assert_eq!(json!([outcome["verdict"], outcome["label"]["route"]]), json!(["same", "panes"]), "{outcome}");
+    check_refusal(&transom, &with(owner.clone(), "user", ""), "needs a user")?;
+    check_refusal(&transom, &with(owner.clone(), "password", ""), "password authentication failed")?;
+    check_refusal(&transom, &with(owner.clone(), "query", "SELECT generate_series(1, 100000)"), "is longer than")?;
+    let outcome = run(&transom, &with(with(owner, "user", "ann"), "password", "hunter2"))?;
     assert!(outcome["transom"]["answer"]["error"].to_string().contains("permission denied"), "{outcome}");
     Ok(())
 }

@@ -14,6 +14,7 @@ use crate::proxy::forward::remove_hop_by_hop;
 use crate::proxy::headers::MODE;
 use crate::source::postgres::upstream as postgres;
 use crate::source::upstream::{Identity, Upstream};
+use crate::sql::{Dialect, tokenize};
 use crate::trial::{Client, Http, Query, Store, When};
 
 /// A range has about so many steps, each a multiple of the second.
@@ -24,7 +25,7 @@ const STEPS: (Millis, Millis) = (240, 15_000);
 pub struct Form {
     store: Store,
     query: String,
-    /// Of PromQL. Missing for now.
+    /// Missing for now.
     end_ms: Option<Time>,
     /// Of PromQL. 0 for an instant.
     #[serde(default)]
@@ -46,15 +47,14 @@ impl Form {
         let end = self.end_ms.map_or(Ok(jiff::Timestamp::now()), jiff::Timestamp::from_millisecond);
         let (end, range) =
             (end.context("expected an earlier time")?.as_millisecond(), 1000 * Millis::from(self.range_seconds));
+        if let Some(dialect) = self.store.dialect() {
+            return Ok(Query { store: self.store, text: with_stopped_clock(&self.query, &*dialect, end), when: None });
+        }
         let when = match range {
             0 => When::At { time_ms: end },
             _ => When::aligned(end - range, end, (range / STEPS.0 / STEPS.1).max(1) * STEPS.1),
         };
-        Ok(Query {
-            store: self.store,
-            text: self.query.clone(),
-            when: (self.store == Store::Prometheus).then_some(when),
-        })
+        Ok(Query { store: self.store, text: self.query.clone(), when: Some(when) })
     }
 
     /// A client of the proxy at `address`. If it `bypasses`, it gets the store's own answers.
@@ -103,4 +103,19 @@ impl Form {
         }
         Ok(headers)
     }
+}
+
+/// Each ask would otherwise have a window of its own.
+fn with_stopped_clock(text: &str, dialect: &dyn Dialect, now: Time) -> String {
+    let (tokens, mut stopped, mut copied) = (tokenize(text, dialect).unwrap_or_default(), String::new(), 0);
+    let spelling = |place: usize| tokens.get(place).map_or("", |(_, range)| &text[range.clone()]);
+    for place in 1..tokens.len() {
+        let is_call = spelling(place).eq_ignore_ascii_case("now") && [place + 1, place + 2].map(spelling) == ["(", ")"];
+        if is_call && spelling(place - 1) != "." {
+            stopped += &text[copied..tokens[place].1.start];
+            stopped += &dialect.moment(now / 1000);
+            copied = tokens[place + 2].1.end;
+        }
+    }
+    stopped + &text[copied..]
 }
