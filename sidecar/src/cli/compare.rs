@@ -63,6 +63,9 @@ struct Summary {
     /// The rest is of the queries that both sides answered.
     compared: usize,
     accelerated: usize,
+    /// Those accelerated that a server would leave to the store.
+    cheap: usize,
+    empty: usize,
     store_seconds: f64,
     transom_seconds: f64,
 }
@@ -119,6 +122,12 @@ fn row([verdict, route, store, transom, speed_up, title]: [&str; 6]) -> String {
     format!("{verdict:9}{route:9}{store:>9}{transom:>9}{speed_up:>10}  {title}\n")
 }
 
+impl Measures {
+    fn is_cheap(&self) -> bool {
+        !self.label.as_ref().is_none_or(Label::is_forwarded) && self.store_seconds < COSTLY.as_secs_f64()
+    }
+}
+
 impl Line {
     fn of(item: Item, outcome: Option<anyhow::Result<Outcome>>) -> Self {
         let Outcome { verdict, store, transom, build } = match outcome {
@@ -145,11 +154,10 @@ impl Line {
     fn written(&self, title: &str) -> String {
         let mut notes = Vec::from_iter(self.detail.clone());
         let first = match &self.measures {
-            Some(Measures { label: Some(label), rows, store_seconds, transom_seconds, speed_up, .. }) => {
+            Some(measures @ Measures { label: Some(label), rows, store_seconds, transom_seconds, speed_up, .. }) => {
                 notes.extend(why_forwarded(label));
                 notes.extend((*rows == 0).then(|| "the answer is empty, so it proves little".into()));
-                let is_cheap = !label.is_forwarded() && *store_seconds < COSTLY.as_secs_f64();
-                let route = format!("{}{}", one_line(&label.route), if is_cheap { "*" } else { "" });
+                let route = format!("{}{}", one_line(&label.route), if measures.is_cheap() { "*" } else { "" });
                 let [store, transom] = [*store_seconds, *transom_seconds].map(duration);
                 row([self.verdict, &route, &store, &transom, &format!("{speed_up:.1}x"), title])
             }
@@ -167,6 +175,8 @@ impl Summary {
         if let Some(measures) = &line.measures {
             self.compared += 1;
             self.accelerated += usize::from(!measures.label.as_ref().is_none_or(Label::is_forwarded));
+            self.cheap += usize::from(measures.is_cheap());
+            self.empty += usize::from(measures.rows == 0);
             self.store_seconds += measures.store_seconds;
             self.transom_seconds += measures.transom_seconds;
         }
@@ -183,7 +193,11 @@ impl Summary {
             text += &format!("Transom answered {accelerated} of the {compared} compared. ");
             text += &format!("All of them took the store {store} and Transom {transom}: {ratio:.1}x.\n");
         }
-        if self.accelerated > 0 {
+        if self.empty > 0 {
+            let empty = counted(self.empty, "answer was", "answers were");
+            text += &format!("{empty} empty. `--list` shows the times and variables that were used.\n");
+        }
+        if self.cheap > 0 {
             text += &format!(
                 "A route with * took the store under {COSTLY:?}, so a server builds no panes for it unasked.\n"
             );

@@ -38,6 +38,9 @@ pub struct Inputs {
     /// The store for SQL that names none, if both are set
     #[arg(long, value_name = "STORE", value_parser = sql_stores())]
     sql_store: Option<Store>,
+    /// Take only the first so many queries of each file; a query log has its costliest first
+    #[arg(long, value_name = "COUNT")]
+    first: Option<std::num::NonZeroUsize>,
     /// Give up on an ask after this long
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = positive)]
     timeout: Millis,
@@ -122,13 +125,15 @@ impl Inputs {
         let mut items = Vec::new();
         for file in &self.files {
             let entries = tokio::task::block_in_place(|| workload::read(file, &setting))?;
-            items.extend(entries.into_iter().map(|workload::Entry { name, query }| {
-                let skipped = match &query {
-                    Ok(query) => (!self.list && !clients.contains_key(&query.store)).then(|| unset(query.store)),
-                    Err(cause) => Some(cause.clone()),
-                };
-                Item { file: file.display().to_string(), name, query: query.ok(), skipped }
-            }));
+            items.extend(entries.into_iter().take(self.first.map_or(usize::MAX, usize::from)).map(
+                |workload::Entry { name, query }| {
+                    let skipped = match &query {
+                        Ok(query) => (!self.list && !clients.contains_key(&query.store)).then(|| unset(query.store)),
+                        Err(cause) => Some(cause.clone()),
+                    };
+                    Item { file: file.display().to_string(), name, query: query.ok(), skipped }
+                },
+            ));
         }
         ensure!(!items.is_empty(), "there are no queries in {}", self.files[0].display());
         Ok(items)

@@ -97,11 +97,14 @@ fn content(file: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 fn parse(text: &str, is_sql: bool, setting: &Setting) -> anyhow::Result<Vec<Entry>> {
-    let documents = if is_sql {
+    if is_sql {
         return plain::read(text, true, setting);
     } else if query_log::is_one(text) {
         return query_log::read(text, setting);
-    } else if scan::pattern!(r#"\A\s*(\[|\{\s*("[^"]*"\s*:|\}\s*\z))"#).is_match(text) {
+    }
+    // What a page or a chat puts around a document that is copied from it. The lines keep their numbers.
+    let (whole, text) = (text, &*scan::pattern!(r"(?m)^(```|//|#).*").replace_all(text, ""));
+    let documents = if scan::pattern!(r#"\A\s*(\[|\{\s*("[^"]*"\s*:|\}\s*\z))"#).is_match(text) {
         let documents = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>();
         documents.context("it is not valid JSON")?
     } else if scan::pattern!(r"(?m)^(---\s*$|(- )?\w+:(\s|$))").is_match(text) {
@@ -112,7 +115,7 @@ fn parse(text: &str, is_sql: bool, setting: &Setting) -> anyhow::Result<Vec<Entr
         });
         documents.collect::<anyhow::Result<_>>().context("it is not valid YAML")?
     } else {
-        return plain::read(text, false, setting);
+        return plain::read(whole, false, setting);
     };
     match of_document(&Json::Array(documents), setting)? {
         Some(entries) => Ok(entries),

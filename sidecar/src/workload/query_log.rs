@@ -1,7 +1,9 @@
 //! Prometheus's query log. Each query is moved in time to end now, with its own width and step.
+//!
+//! Those that took the store longest in all come first.
 
 use anyhow::anyhow;
-use foldhash::HashSet;
+use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -12,6 +14,8 @@ use crate::trial::{Query, Store, When};
 #[derive(Deserialize)]
 struct Record {
     params: Params,
+    #[serde(default)]
+    stats: serde_json::Value,
 }
 
 #[derive(Deserialize)]
@@ -29,7 +33,7 @@ pub fn is_one(text: &str) -> bool {
 }
 
 pub fn read(text: &str, setting: &Setting) -> anyhow::Result<Vec<Entry>> {
-    let (end, mut entries, mut seen, mut unread) = (setting.end()?, Vec::new(), HashSet::default(), Vec::new());
+    let (end, mut found, mut unread) = (setting.end()?, HashMap::default(), Vec::new());
     let mut read_until = 0;
     for (number, line) in (1..).zip(text.lines()) {
         let start = line.as_ptr().addr() - text.as_ptr().addr();
@@ -39,16 +43,19 @@ pub fn read(text: &str, setting: &Setting) -> anyhow::Result<Vec<Entry>> {
         // A log collector may put its own words before a record, and a formatter spreads one over many lines.
         let record = line.find('{').and_then(|open| {
             let mut records = serde_json::Deserializer::from_str(&text[start + open..]).into_iter::<Record>();
-            let query = query(records.next()?.ok()?.params, end)?;
+            let Record { params, stats } = records.next()?.ok()?;
             read_until = start + open + records.byte_offset();
-            Some(query)
+            Some((query(params, end)?, stats["timings"]["evalTotalTime"].as_f64().unwrap_or_default()))
         });
         match record {
-            Some(query) if seen.insert(query.clone()) => entries.push(Entry::new(format!("line {number}"), Ok(query))),
-            Some(_) => {}
+            Some((query, seconds)) => found.entry(query).or_insert((number, 0.0_f64)).1 += seconds,
             None => unread.push(number),
         }
     }
+    let mut found = Vec::from_iter(found);
+    found.sort_by(|(_, one), (_, other)| other.1.total_cmp(&one.1).then(one.0.cmp(&other.0)));
+    let entry = |(query, (number, _))| Entry::new(format!("line {number}"), Ok(query));
+    let mut entries = Vec::from_iter(found.into_iter().map(entry));
     if let Some(first) = unread.first() {
         let cause = anyhow!("it is no record of a query; lines like it: {}", unread.len() - 1);
         entries.push(Entry::new(format!("line {first}"), Err(cause)));

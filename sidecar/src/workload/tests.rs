@@ -107,6 +107,7 @@ fn rows_repeats_libraries_and_mixed_sources_of_a_shared_export() {
     let config_map = json!({"kind": "ConfigMap", "data": {"board.json": dashboard.to_string()}});
     for file in [
         dashboard.to_string(),
+        format!("```json\n// Ours\n{dashboard:#}\n```"),
         json!({"dashboard": dashboard, "meta": {}}).to_string(),
         serde_norway::to_string(&config_map).unwrap(),
     ] {
@@ -234,13 +235,16 @@ fn rules_are_found_in_files_resources_and_the_api() {
 }
 
 #[test]
-fn a_query_log_gives_each_query_once_at_the_present() {
-    let record = |start: &str, end: &str, step| json!({"params": {"query": "up", "start": format!("2020-01-01T{start}Z"), "end": format!("2020-01-01T{end}Z"), "step": step}});
+fn a_query_log_gives_each_query_once_at_the_present_and_the_costliest_first() {
+    let record = |start: &str, end: &str, step| {
+        json!({"params": {"query": "up", "start": format!("2020-01-01T{start}Z"), "end": format!("2020-01-01T{end}Z"), "step": step},
+            "stats": {"timings": {"evalTotalTime": 0.5}}})
+    };
     let (instant, range) = (record("01:00:00.5", "01:00:00.5", 0), record("01:00:00", "02:00:00", 60));
     let log = format!("{instant}\npod-1 | {range}\n{:#}\n{{\"params\":{{\"qu", record("03:00:00", "04:00:00", 60));
     let found = Vec::from_iter(entries(&log, &[]).unwrap().into_iter().map(|entry| entry.query.map(|it| it.when).ok()));
     let expected = [When::At { time_ms: NOW }, When::aligned(NOW - 3_600_000, NOW, 60_000)];
-    assert_eq!(found, [Some(Some(expected[0])), Some(Some(expected[1])), None]);
+    assert_eq!(found, [Some(Some(expected[1])), Some(Some(expected[0])), None]);
 }
 
 #[test]

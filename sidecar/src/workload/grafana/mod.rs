@@ -106,8 +106,8 @@ impl<'a> Dashboard<'a> {
             let of_variable = self.variable(name).map(|it| it.get("pluginId").unwrap_or(&it["query"]));
             of_variable.or(self.input(name).map(|input| &input["pluginId"]))
         });
-        let kinds = [text(&reference["type"]), named.map_or(String::new(), text)];
-        let kind = kinds.into_iter().find(|kind| !kind.is_empty() && !kind.starts_with('$') && kind != "DataQuery");
+        let kinds = [text(&reference["type"]).to_lowercase(), named.map_or(String::new(), text)];
+        let kind = kinds.into_iter().find(|kind| !kind.is_empty() && !kind.starts_with('$') && kind != "dataquery");
         let has = |keys: &[&str]| keys.iter().any(|key| model.get(key).is_some());
         Ok(match kind.as_deref() {
             Some(kind) if kind.contains("prometheus") || kind.starts_with("victoriametrics-m") => Source::Prometheus,
