@@ -19,6 +19,7 @@ mod sight;
 mod slot;
 mod store;
 mod texts;
+mod trial_slot;
 pub mod upstream;
 pub mod values;
 mod watch;
