@@ -156,6 +156,8 @@ impl Line {
         let first = match &self.measures {
             Some(measures @ Measures { label: Some(label), rows, store_seconds, transom_seconds, speed_up, .. }) => {
                 notes.extend(why_forwarded(label));
+                let is_lucky = self.verdict == "same" && label.accuracy != "exact";
+                notes.extend(is_lucky.then(|| format!("an estimate that may differ another time: {}", label.accuracy)));
                 notes.extend((*rows == 0).then(|| "the answer is empty, so it proves little".into()));
                 let route = format!("{}{}", one_line(&label.route), if measures.is_cheap() { "*" } else { "" });
                 let [store, transom] = [*store_seconds, *transom_seconds].map(duration);

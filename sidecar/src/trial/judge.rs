@@ -101,7 +101,12 @@ impl Trial<'_> {
         match (stores, own, store.dialect()) {
             (Answer::Series(stores), Answer::Series(own), _) => {
                 let query = promql::Query::parse(text, promql::Dialect { dot_matches_newline: true }, self.plugins);
-                of_series(stores, own, text, query.ok().and_then(|query| query.plan.ok()).as_ref())
+                of_series(
+                    stores,
+                    without_own_notes(own).as_ref().unwrap_or(own),
+                    text,
+                    query.ok().and_then(|query| query.plan.ok()).as_ref(),
+                )
             }
             (Answer::Rows(stores), Answer::Rows(own), _) if stores.columns != own.columns => {
                 different("columns", format!("the store has {:?}, where Transom has {:?}", stores.columns, own.columns))
@@ -113,6 +118,17 @@ impl Trial<'_> {
             _ => different("format", "the replies are of different kinds".into()),
         }
     }
+}
+
+/// The reply without the note that labels an estimate, if it has one. The store cannot have that note.
+fn without_own_notes(reply: &[u8]) -> Option<Vec<u8>> {
+    const OWN: &str = "Transom estimated";
+    memchr::memmem::find(reply, OWN.as_bytes())?;
+    let mut reply: serde_json::Map<_, _> = serde_json::from_slice(reply).ok()?;
+    for notes in reply.values_mut().filter_map(serde_json::Value::as_array_mut) {
+        notes.retain(|note| !note.as_str().is_some_and(|note| note.starts_with(OWN)));
+    }
+    serde_json::to_vec(&reply).ok()
 }
 
 /// The first function in the query that the store itself only estimates.
