@@ -8,6 +8,7 @@ mod interrupt;
 mod page;
 mod postgres;
 mod site;
+mod soak;
 
 use anyhow::Result;
 use clap::Parser;
@@ -30,6 +31,8 @@ enum Task {
     Demo(demo::Options),
     /// Measure Transom beside Prometheus and VictoriaMetrics, and print Markdown tables
     Bench(bench::Options),
+    /// Load Transom beyond its memory while it and the store are killed, and judge every answer
+    Soak(soak::Options),
 }
 
 fn main() -> Result<()> {
@@ -39,6 +42,7 @@ fn main() -> Result<()> {
         Task::LintPage => page::lint(),
         Task::Demo(options) => interrupt::quietly(|| demo::run(&options)),
         Task::Bench(options) => interrupt::quietly(|| bench::run(&options)),
+        Task::Soak(options) => interrupt::quietly(|| soak::run(&options)),
     }
 }
 
