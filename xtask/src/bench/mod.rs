@@ -5,6 +5,7 @@ mod clickhouse;
 mod dashboard;
 mod dense;
 mod postgres;
+mod push;
 mod restart;
 mod rig;
 pub mod table;
@@ -34,6 +35,8 @@ enum Scene {
     Dense,
     /// Top-k over twenty times the series, by the exact plan and certified
     Wide,
+    /// Remote write: the rate of samples into panes, and the reads that it spares
+    Push,
     /// SQL aggregates on PostgreSQL, a moment later each time
     Postgres,
     /// `pgbench -S` on PostgreSQL, through pgbouncer and through Transom
@@ -95,6 +98,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if options.wants(Scene::Wide) {
         wrong += wide::run(options, &config)?;
+    }
+    if options.wants(Scene::Push) {
+        wrong += push::run(options, &config)?;
     }
     if options.wants(Scene::Postgres) {
         wrong += postgres::aggregates(options, &config)?;

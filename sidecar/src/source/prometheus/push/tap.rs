@@ -162,6 +162,8 @@ fn may_be_whole(series: &[&Samples], held: &[Pane], slice: Slice) -> bool {
 
 fn build(loader: &Loader, series: &[&Samples], slices: &[Slice], until: Time) -> Result<Vec<Pane>> {
     let (store, mut times, mut values) = (&loader.session.prometheus().store, Vec::new(), Vec::new());
+    // A recheck compares these panes with read ones, whose checksums name series so.
+    let fingerprints = loader.with_labels(|all| Vec::from_iter(all.iter().map(Labels::fingerprint)));
     let pane = |&slice: &Slice| {
         let (mut builder, mut room) = (SamplePaneBuilder::new(slice), store.reserve(0)?);
         let filled = slice.intersection(Slice::new(Time::MIN, until));
@@ -170,7 +172,7 @@ fn build(loader: &Loader, series: &[&Samples], slices: &[Slice], until: Time) ->
             if !samples.is_empty() {
                 times.splice(.., samples.iter().map(|sample| sample.0));
                 values.splice(.., samples.iter().map(|sample| sample.1));
-                builder.push(id, &times, &values);
+                builder.push_named(id, fingerprints[id as usize], &times, &values);
                 room.grow_to(builder.bytes())?;
             }
         }
