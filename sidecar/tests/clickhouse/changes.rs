@@ -145,7 +145,7 @@ fn a_part_that_exists_only_while_panes_are_fetched_leaves_no_trace() -> Result<(
         "CREATE TABLE keys (time DateTime, key UInt32, weight Int32, batch UInt8) ENGINE = MergeTree PARTITION BY batch ORDER BY time",
         &format!("INSERT INTO keys SELECT {START} + number, number, if(number < 5, 9000 - number, 1), 0 FROM numbers(7200)"),
     ])?;
-    let hours = format!("FROM keys WHERE time >= {START} AND time < {START} + 7200");
+    let hours = format!("FROM keys WHERE time >= {START} AND time < {}", START + 7200);
     let queries = [
         format!("SELECT count(), sum(weight) {hours}"),
         format!("SELECT key, sum(weight) AS total {hours} GROUP BY key ORDER BY total DESC LIMIT 3"),
