@@ -57,6 +57,12 @@ fn a_distributed_table_is_tracked_on_each_of_its_shards() -> Result<()> {
         check(&pair)?;
     }
     let totals = TOTALS.replace("$H", HOURS);
+    let carol = sql(&totals).with("user", "carol").with("password", "sesame");
+    pair.run(&["CREATE USER carol", "GRANT SELECT ON default.* TO carol", "GRANT SELECT ON system.parts TO carol"])?;
+    pair.store.set_password("carol", "sesame")?;
+    pair.forwarded(carol.clone(), "untracked")?;
+    pair.run(&["GRANT READ ON REMOTE, CREATE TEMPORARY TABLE ON *.* TO carol"])?;
+    pair.by_panes(carol)?;
     // Nothing keeps these replicas alike.
     pair.run(&[&create("copies", "Distributed(replicas, default, part_of_flows)")])?;
     sql(&totals.replace("flows", "copies")).wait().to(&pair.transom.client)?.ok()?.because("untracked")?;
@@ -124,4 +130,23 @@ fn a_server_that_is_restarted_keeps_its_panes_and_one_that_is_replaced_does_not(
     let alike = format!("INSERT INTO flows SELECT * REPLACE (bytes + 1 AS bytes) FROM ({})", rows(START, 36_000));
     pair.run(&[&create("flows", ENGINE), &alike])?;
     check(&pair).map(drop)
+}
+
+/// A gateway has the server report another version.
+#[test]
+fn an_upgraded_server_is_read_again() -> Result<()> {
+    let version = Arc::new(AtomicUsize::new(26));
+    let reported = version.clone();
+    let (pair, _gateway) = Pair::through(watchful(), move |store, mut request| {
+        let sql = str::from_utf8(request.body())?.replace("version()", &format!("'{}.1'", reported.load(Relaxed)));
+        request.headers_mut().remove("content-length");
+        store.relay(request.map(|_| sql.into()))
+    })?;
+    pair.fill("flows", ENGINE)?;
+    let reads = check(&pair)?;
+    version.store(27, Relaxed);
+    ensure!(check(&pair)? >= reads);
+    version.store(24, Relaxed);
+    sleep(OUTDATED);
+    pair.forwarded(sql(&TOTALS.replace("$H", HOURS)), "other-semantics").map(drop)
 }
