@@ -48,7 +48,8 @@ def outside(sql: str) -> str:
 def clauses(sql: str) -> dict[str, str]:
     marks = list(CLAUSE.finditer(outside(sql)))
     ends = [mark.start() for mark in marks] + [len(sql)]
-    return {"SELECT": sql[: ends[0]]} | {mark[1]: sql[mark.end() : end] for mark, end in zip(marks, ends[1:])}
+    rest = {mark[1]: sql[mark.end() : end] for mark, end in zip(marks, ends[1:], strict=True)}
+    return {"SELECT": sql[: ends[0]]} | rest
 
 
 def states(sql: str) -> Iterator[str]:
