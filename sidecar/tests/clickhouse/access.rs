@@ -87,7 +87,8 @@ fn users_with_other_rights_share_nothing() -> Result<()> {
     for ask in [by("bob", "sesame"), by("bob", "sesame").wait()] {
         ensure!(pair.same(&ask)?.status == 403);
     }
-    change(&pair, "GRANT reader TO bob")?;
+    pair.run(&["GRANT SELECT ON system.parts TO bob"])?;
+    change(&pair, "GRANT SELECT ON default.flows TO bob")?;
     let before = pair.reads()?;
     pair.by_panes(count_by("bob"))?;
     ensure!(pair.reads()? > before, "bob was answered from alice's panes");

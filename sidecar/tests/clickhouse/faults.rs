@@ -50,20 +50,23 @@ const FAULTS: [(&str, Fault); 8] = [
 
 #[test]
 fn a_faulty_reply_never_becomes_a_pane() -> Result<()> {
-    let next = Arc::new(Mutex::new(None::<(&str, Fault)>));
+    let next = Arc::new(Mutex::new(None::<(String, &str, Fault)>));
     let pending = next.clone();
     let (pair, _gateway) = Pair::through(watchful(), move |store, request| {
-        let fault = pending.lock().take_if(|(sign, _)| has(&request, sign));
+        let fault = pending
+            .lock()
+            .take_if(|(tenant, sign, _)| request.headers()["x-tenant"] == **tenant && has(&request, sign));
         let reply = store.relay(request)?;
-        let Some((_, fault)) = fault else { return Ok(reply) };
+        let Some((.., fault)) = fault else { return Ok(reply) };
         Ok(fault(block_on(reply.into_body().collect())?.to_bytes()))
     })?;
     pair.fill("flows", "MergeTree ORDER BY time")?;
     for (name, fault) in FAULTS {
         for (place, sign) in [FETCH, "system.parts", "_transom_tile", "DESCRIBE"].into_iter().enumerate() {
             // Each tenant starts without panes.
-            let ask = sql(QUERY).header("X-Tenant", &format!("{name} {place}"));
-            *next.lock() = Some((sign, fault));
+            let tenant = format!("{name} {place}");
+            let ask = sql(QUERY).header("X-Tenant", &tenant);
+            *next.lock() = Some((tenant, sign, fault));
             let outcome = pair.forwarded(ask.clone(), "store-error").and_then(|_| pair.by_panes(ask));
             outcome.with_context(|| format!("{name} in the reply to {sign}"))?;
         }
