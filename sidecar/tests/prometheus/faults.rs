@@ -100,7 +100,7 @@ fn until(last: u64, tenant: &str) -> Ask {
 fn a_damaged_read_of_history_leaves_no_pane_behind() -> Result<()> {
     let of_frames: [(&str, Damage); 3] = [
         ("a cut between frames", |body| {
-            ok(&body[..frame_ends(&body).into_iter().take(6).last().unwrap_or_default().min(body.len() - 1)])
+            ok(&body[..frame_ends(&body).into_iter().take(6).max().unwrap_or_default().min(body.len() - 1)])
         }),
         ("a flipped bit", |mut body| {
             body.iter_mut().rev().skip(9).take(1).for_each(|byte| *byte ^= 1);

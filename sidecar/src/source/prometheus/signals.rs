@@ -173,7 +173,8 @@ pub(super) mod tests {
     fn each_kind_of_change_reaches_as_far_as_it_can() {
         let all = Slice::new(Time::MIN, Time::MAX);
         let (written, cut, loaded) = ("tsdb_compactions", "truncations", "blocks_loaded");
-        let cases: [(&str, &[(&str, i64)], Slice); 16] = [
+        type Case<'a> = (&'a str, &'a [(&'a str, i64)], Slice);
+        let cases: [Case; 16] = [
             ("idle", &[], all),
             ("scrapes", &[("head_samples", 5), ("max_time", HOUR)], Slice::new(Time::MIN, 99 * HOUR)),
             ("late samples", &[("out_of_order", 1)], Slice::new(Time::MIN, 70 * HOUR)),
