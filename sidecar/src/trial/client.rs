@@ -15,6 +15,7 @@ use crate::source::upstream::{Identity, Upstream};
 pub const LONGEST_REPLY: usize = 64 << 20;
 const LONGEST_COMPLAINT: usize = 300;
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each store")]
 pub enum Client {
     Http(Http),
     Postgres { upstream: crate::source::postgres::upstream::Upstream, longest_reply: usize },
