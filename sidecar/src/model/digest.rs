@@ -5,7 +5,7 @@ use std::hash::Hash;
 use xxhash_rust::xxh3::Xxh3Default;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Digest(u128);
+pub struct Digest(pub u128);
 
 impl Digest {
     pub const NONE: Self = Self(0);

@@ -8,6 +8,8 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::model::{Column, ColumnType, Reason, Reservation, Result, Table, Value};
 
+/// Of lists in lists, in what is read back.
+const DEEPEST: usize = 16;
 const NO_SLOT: u32 = u32::MAX;
 /// An id's offset, its place in the hash table, and its slots.
 const BYTES_PER_ID: usize = 24;
@@ -55,6 +57,35 @@ impl Dictionary {
 
     pub fn is_full(&self) -> bool {
         self.keys.read().bytes() > self.limit
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.keys.read().bytes()
+    }
+
+    /// The number of ids, and then their keys in order.
+    pub fn encoded(&self) -> Vec<u8> {
+        let (keys, mut out) = (self.keys.read(), Vec::new());
+        write_number(keys.ids.len() as u128, &mut out);
+        out.extend_from_slice(&keys.encoded);
+        out
+    }
+
+    /// Gives an empty dictionary the ids that another had.
+    pub fn extend_encoded(&self, mut bytes: &[u8]) -> Result<()> {
+        let (count, keys) = (read_number(&mut bytes), &mut *self.keys.write());
+        // Only a key without columns takes no bytes.
+        let count = usize::try_from(count).ok().filter(|&count| count <= bytes.len().max(1)).ok_or(Reason::Internal)?;
+        keys.room.grow_to(bytes.len() + count * BYTES_PER_ID)?;
+        let Keys { encoded, offsets, ids, hasher, .. } = keys;
+        (*encoded, *ids) = (bytes.into(), HashTable::with_capacity(count));
+        for id in 0..count as u32 {
+            self.types.iter().try_for_each(|_| skip(&mut bytes, 0)).ok_or(Reason::Internal)?;
+            offsets.push(u32::try_from(encoded.len() - bytes.len()).map_err(|_| Reason::OverBudget)?);
+            let hash = |&id: &u32| hasher.hash_one(key(encoded, offsets, id));
+            ids.insert_unique(hash(&id), id, hash);
+        }
+        bytes.is_empty().then_some(()).ok_or(Reason::Internal)
     }
 
     /// The id of each of so many rows.
@@ -163,7 +194,7 @@ fn read_number(rest: &mut &[u8]) -> u128 {
 }
 
 /// Each value says where it ends, so no two rows are encoded alike.
-fn encode(value: &Value, out: &mut Vec<u8>) {
+pub(super) fn encode(value: &Value, out: &mut Vec<u8>) {
     let (tag, number) = match value {
         Value::Null => (0, 0),
         Value::Int(number) => (1, *number as u128),
@@ -182,7 +213,19 @@ fn encode(value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-fn decode(rest: &mut &[u8]) -> Value {
+/// Passes over one value, if it is whole.
+pub(super) fn skip(rest: &mut &[u8], depth: usize) -> Option<()> {
+    let number = |rest: &mut &[u8]| rest.iter().any(|&byte| byte < 0x80).then(|| read_number(rest));
+    match (number(rest)?, number(rest)?) {
+        (0..=2, _) => Some(()),
+        (3, _) => number(rest).map(drop),
+        (4, length) => rest.split_off(..usize::try_from(length).ok()?).map(drop),
+        (5, count) if depth < DEEPEST => (0..count).try_for_each(|_| skip(rest, depth + 1)),
+        _ => None,
+    }
+}
+
+pub(super) fn decode(rest: &mut &[u8]) -> Value {
     let (tag, number) = (read_number(rest), read_number(rest));
     match tag {
         1 => Value::Int(number as i128),

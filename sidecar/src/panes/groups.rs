@@ -2,12 +2,17 @@
 
 use std::ops::Range;
 
-use super::Weigh;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Weigh, dictionary};
 use crate::model::{Nanos, Slice, Value};
 
 /// Stands for NULL in a column of words. As a float it is a NaN that no arithmetic gives.
 const NULL: u64 = 0x7ff4_5d1e_9c3a_7b21;
 
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct GroupPane {
     pub ids: Vec<u32>,
     pub measures: Vec<Packed>,
@@ -15,11 +20,43 @@ pub struct GroupPane {
     pub times: Vec<Nanos>,
 }
 
+#[derive(Deserialize)]
+struct Unchecked(Vec<u32>, Vec<Packed>, Vec<Nanos>);
+
+impl TryFrom<Unchecked> for GroupPane {
+    type Error = &'static str;
+
+    fn try_from(Unchecked(ids, measures, times): Unchecked) -> Result<Self, Self::Error> {
+        let length = |column: &Packed| match column {
+            Packed::Ints(words) | Packed::Floats(words) => words.len(),
+            Packed::Values(values) => values.len(),
+        };
+        let is_even = measures.iter().all(|it| length(it) == ids.len()) && [0, ids.len()].contains(&times.len());
+        is_even.then_some(Self { ids, measures, times }).ok_or("columns of several lengths")
+    }
+}
+
 /// A column, in eight bytes for each value if they all fit.
+#[derive(Serialize, Deserialize)]
 pub enum Packed {
     Ints(Vec<u64>),
     Floats(Vec<u64>),
-    Values(Vec<Value>),
+    Values(#[serde(serialize_with = "write_values", deserialize_with = "read_values")] Vec<Value>),
+}
+
+fn write_values<S: Serializer>(values: &[Value], serializer: S) -> Result<S::Ok, S::Error> {
+    let mut bytes = Vec::new();
+    values.iter().for_each(|value| dictionary::encode(value, &mut bytes));
+    serializer.serialize_bytes(&bytes)
+}
+
+fn read_values<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Vec<Value>, D::Error> {
+    let (mut rest, mut values) = (<&[u8]>::deserialize(deserializer)?, Vec::new());
+    while !rest.is_empty() {
+        dictionary::skip(&mut { rest }, 0).ok_or_else(|| D::Error::custom("a broken value"))?;
+        values.push(dictionary::decode(&mut rest));
+    }
+    Ok(values)
 }
 
 impl Packed {

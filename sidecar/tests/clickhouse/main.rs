@@ -9,6 +9,7 @@ mod faults;
 mod language;
 mod protocol;
 mod random;
+mod restart;
 mod setup;
 mod summaries;
 mod wire;

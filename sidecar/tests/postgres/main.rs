@@ -8,6 +8,7 @@ mod meaning;
 mod plans;
 mod protocol;
 mod random;
+mod restart;
 mod security;
 mod sessions;
 mod setup;

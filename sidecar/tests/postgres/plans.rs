@@ -89,17 +89,18 @@ fn estimates_need_a_grant_and_are_labelled() -> Result<()> {
     let mut site = Site::with_events(Postgres::options(), config().table(rule))?;
     site.admin.run("CREATE TABLE granted AS TABLE events")?;
     let mut session = site.waiting("postgres")?.proxied;
-    for statistic in [
+    for (place, statistic) in (0..).zip([
         "percentile_cont(0.9) WITHIN GROUP (ORDER BY took)",
         "percentile_disc(0.5) WITHIN GROUP (ORDER BY took)",
         "count(DISTINCT total)",
-    ] {
-        let sql = |table: &str| windowed(&format!("SELECT {statistic} FROM {table} WHERE $W"));
+    ]) {
+        // Resident exact panes would be preferred, so each statistic has its own, and they are built last.
+        let sql = |table: &str| windowed(&format!("SELECT {statistic} FROM {table} WHERE $W AND code > {place}"));
         let truth: f64 = site.admin.run(&sql("events"))?.concat().parse()?;
         for (wish, table, error) in [
-            ("", "events", 0.0),
             ("epsilon=0.05, delta=0.01", "events", 0.05),
             ("", "granted", 0.05),
+            ("", "events", 0.0),
             ("exact", "granted", 0.0),
         ] {
             session.run(&format!("SET transom.accuracy = '{wish}'"))?;

@@ -6,11 +6,13 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::exact::{Totals, finish};
 use super::tiles::{PaneRows, Plain, Reader, Summary};
 use super::{Fetch, Step};
 use crate::model::{Digest, Reason, Result, Slice, Table, Value};
-use crate::panes::{Dictionary, GroupPane, Held, Packed, Weigh};
+use crate::panes::{Codec, Derived, Dictionary, GroupPane, Held, Packed, Weigh};
 use crate::plan::Ranking;
 
 const MOST_CANDIDATES: usize = 20_000;
@@ -20,6 +22,7 @@ const ROUNDING: f64 = 1e-9;
 pub const MAY_WRAP: i128 = -(1 << 50);
 
 /// Ascending groups with all their measures.
+#[derive(Serialize, Deserialize)]
 struct HeapPane {
     groups: GroupPane,
     /// For each partition that lists not all its groups, the most that another weighs, or 0 if that is more.
@@ -29,6 +32,7 @@ struct HeapPane {
 }
 
 /// What semi-joins have added to a heap pane.
+#[derive(Serialize, Deserialize)]
 struct Fetched {
     groups: GroupPane,
     asked: Vec<u32>,
@@ -92,7 +96,7 @@ impl Heaps<'_> {
             return Ok(None);
         }
         let key = scan.key(Digest::of((self.definition(), "fetched")), tile);
-        let known = store.get::<Fetched>(&key);
+        let known = self.reader.resident::<Fetched>(&key, || Box::new(Derived));
         if known.as_ref().is_some_and(|known| asked.iter().all(|id| known.asked.binary_search(id).is_ok())) {
             return Ok(known);
         }
@@ -104,13 +108,17 @@ impl Heaps<'_> {
         let (_turn, among) = (scan.turn(&[tile])?, self.dictionary.table(&asked));
         let groups = self.ascending(&scan.fetch(&Fetch { among: Some(&among), ..Fetch::of(tile, Step::Whole) })?)?;
         let fetched = store.hold(Fetched { groups, asked })?;
-        store.insert(key, &fetched);
+        self.reader.keep(key, &fetched, Box::new(Derived));
         Ok(Some(fetched))
     }
 }
 
 impl Summary for Heaps<'_> {
     type Pane = HeapPane;
+
+    fn codec(&self) -> Box<dyn Codec<Self::Pane>> {
+        Box::new(Derived)
+    }
 
     fn definition(&self) -> Digest {
         Digest::of(&self.listing)

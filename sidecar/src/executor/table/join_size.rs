@@ -5,7 +5,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use transom_plugin_api::host::{Part, Parts, Sketches};
+use transom_plugin_api::host::{Family, Part, Parts, Sketches};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::formula::match_by_hash;
@@ -14,7 +14,7 @@ use super::{Fetch, Step};
 use crate::executor::Context;
 use crate::executor::summary::{Items, Sketcher, reason_of};
 use crate::model::{Column, Digest, Kind, Reason, Result, Slice, Table, Value};
-use crate::panes::Weigh;
+use crate::panes::{Codec, Weigh};
 use crate::plan::{Fold, Function, Merge, Rules, Sketch};
 
 struct SidePane {
@@ -25,6 +25,17 @@ struct SidePane {
 impl Weigh for SidePane {
     fn bytes(&self) -> usize {
         self.state.bytes()
+    }
+}
+
+impl Codec<SidePane> for Family {
+    fn encode(&self, pane: &SidePane) -> Option<Vec<u8>> {
+        Some([&pane.mass.to_le_bytes()[..], &self.encode(&pane.state).ok()?].concat())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Option<SidePane> {
+        let (mass, state) = bytes.split_first_chunk()?;
+        Some(SidePane { state: self.decode(state).ok()?, mass: f64::from_le_bytes(*mass) })
     }
 }
 
@@ -62,6 +73,10 @@ impl Side<'_> {
 
 impl Summary for Side<'_> {
     type Pane = SidePane;
+
+    fn codec(&self) -> Box<dyn Codec<Self::Pane>> {
+        Box::new(self.sketcher.family.clone())
+    }
 
     fn definition(&self) -> Digest {
         Digest::of(("join side", self.sketcher.definition(), self.on, self.weight))

@@ -9,6 +9,7 @@ mod join;
 mod join_size;
 mod order;
 mod scan;
+mod sketch_pane;
 mod sketched;
 mod tiles;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use crate::model::{ColumnType, Digest, Nanos, Result, Slice, Table, Value};
-use crate::panes::{Dictionary, Key};
+use crate::panes::{Dictionary, Key, Lasting};
 use crate::plan::{Ranking, Rollup, Rules};
 
 /// All that a run reads.
@@ -66,6 +66,9 @@ pub trait TableScan: Send + Sync {
 
     /// Where a summary of `slice` belongs.
     fn key(&self, summary: Digest, slice: Slice) -> Key;
+
+    /// Tells of a pane that has just been filed under `key`.
+    fn offer(&self, key: Key, pane: Lasting);
 
     /// The ids of the feed's groups by these of its keys.
     fn dictionary(&self, keys: &[usize]) -> Result<Arc<Dictionary>>;

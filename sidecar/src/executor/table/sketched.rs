@@ -4,35 +4,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use transom_plugin_api::host::{Estimates, Part, Parts, Sketches};
+use transom_plugin_api::host::{Estimates, Part, Parts};
 use transom_plugin_api::{Ask, Estimate, Quantiles, Statistic};
 
 use super::aggregate::{quantile_result, result_type};
+use super::sketch_pane::SketchPane;
 use super::tiles::{Plain, Reader, Summary};
 use super::{Fetch, Step};
 use crate::executor::summary::{Items, Sketcher, reason_of};
 use crate::model::{Column, Digest, Kind, Reason, Result, Slice, Table, Value};
-use crate::panes::{Dictionary, GroupPane, Held, Weigh};
+use crate::panes::{Codec, Dictionary, GroupPane, Held};
 use crate::plan::{Fold, Folding, Leeway, Ranking, Sketch};
 
 /// Values are written out as often as they occur, so many at a time.
 const VALUES_PER_BUILD: usize = 1 << 20;
-
-/// One state for each group.
-struct SketchPane {
-    groups: Vec<u32>,
-    states: Sketches,
-    /// How many values each state has taken.
-    counts: Vec<u64>,
-    /// For a family that keeps no keys, the ascending set of those that it was given.
-    keys: Vec<u32>,
-}
-
-impl Weigh for SketchPane {
-    fn bytes(&self) -> usize {
-        self.states.bytes() + 12 * self.groups.len() + size_of_val(&*self.keys)
-    }
-}
 
 #[derive(Clone, Copy, Hash)]
 enum Input<'a> {
@@ -192,6 +177,10 @@ fn key_set(keys: impl Iterator<Item = u32>) -> Vec<u32> {
 
 impl Summary for Sketching<'_> {
     type Pane = SketchPane;
+
+    fn codec(&self) -> Box<dyn Codec<Self::Pane>> {
+        Box::new(self.sketcher.family.clone())
+    }
 
     fn definition(&self) -> Digest {
         let input = match self.input {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Fetch, Step, TableScan};
 use crate::executor::Context;
 use crate::model::{Digest, FOREVER, Nanos, Reason, Result, Slice, Table};
-use crate::panes::{Dictionary, GroupPane, Held, Key, Packed, Weigh};
+use crate::panes::{Codec, Derived, Dictionary, Encoded, GroupPane, Held, Key, Lasting, Packed, Weigh};
 use crate::plan::Rules;
 
 /// One fetch takes neighbouring tiles together until it is expected to give so many rows.
@@ -26,6 +26,8 @@ pub trait Summary {
 
     fn definition(&self) -> Digest;
 
+    fn codec(&self) -> Box<dyn Codec<Self::Pane>>;
+
     /// How to fetch one tile. Tiles that are fetched whole and uncut may be fetched together.
     fn fetch(&self, tile: Slice) -> Fetch<'_>;
 
@@ -43,6 +45,10 @@ pub struct Plain<'a> {
 
 impl Summary for Plain<'_> {
     type Pane = GroupPane;
+
+    fn codec(&self) -> Box<dyn Codec<Self::Pane>> {
+        Box::new(Derived)
+    }
 
     fn definition(&self) -> Digest {
         Digest::of((self.keys, self.step, self.hashes_last_key))
@@ -92,6 +98,24 @@ impl Reader<'_> {
         self.scan.dictionary(&Vec::from_iter(0..keys))
     }
 
+    /// The pane of a tile, if it is resident in either form.
+    pub fn resident<P: Weigh>(&self, key: &Key, codec: impl FnOnce() -> Box<dyn Codec<P>>) -> Option<Arc<Held<P>>> {
+        let store = &self.context.store;
+        let decoded = || {
+            let (encoded, codec) = (store.get::<Encoded>(key)?, codec());
+            let pane = store.hold(codec.decode(&encoded.0)?).ok()?;
+            self.keep(*key, &pane, codec);
+            Some(pane)
+        };
+        // Another run may have decoded it between the first two looks.
+        store.get(key).or_else(decoded).or_else(|| store.get(key))
+    }
+
+    pub fn keep<P: Weigh>(&self, key: Key, pane: &Arc<Held<P>>, codec: Box<dyn Codec<P>>) {
+        self.context.store.insert(key, pane);
+        self.scan.offer(key, Lasting::new(pane, move |pane| codec.encode(pane)));
+    }
+
     /// The cut tiles, each with the rows that are in the window.
     pub fn edges(&self, plain: Plain) -> Result<Vec<PaneRows>> {
         let cover = self.scan.cover();
@@ -102,12 +126,12 @@ impl Reader<'_> {
     pub fn panes<S: Summary>(&self, summary: &S, tiles: &[Slice]) -> Result<Vec<Arc<Held<S::Pane>>>> {
         let (store, definition) = (&self.context.store, summary.definition());
         let keys: Vec<_> = tiles.iter().map(|&tile| self.scan.key(definition, tile)).collect();
-        let mut panes: Vec<_> = keys.iter().map(|key| store.get(key)).collect();
+        let mut panes: Vec<_> = keys.iter().map(|key| self.resident(key, || summary.codec())).collect();
         let missing: Vec<_> = (0..tiles.len()).filter(|&place| panes[place].is_none()).collect();
         let wanted: Vec<_> = missing.iter().map(|&place| tiles[place]).collect();
         let _turn = (!missing.is_empty()).then(|| self.scan.turn(&wanted)).transpose()?;
         // Whoever had the turn before may have fetched the same.
-        missing.iter().for_each(|&place| panes[place] = store.get(&keys[place]));
+        missing.iter().for_each(|&place| panes[place] = self.resident(&keys[place], || summary.codec()));
         let mut rows_per_nano = f64::INFINITY;
         while let Some(first) = panes.iter().position(Option::is_none) {
             self.context.check()?;
@@ -134,7 +158,7 @@ impl Reader<'_> {
                 rows[0].extend(0..table.rows);
             }
             for (place, rows) in (first..).zip(rows) {
-                store.insert(keys[place], panes[place].insert(store.hold(summary.build(&table, rows)?)?));
+                self.keep(keys[place], panes[place].insert(store.hold(summary.build(&table, rows)?)?), summary.codec());
             }
         }
         Ok(panes.into_iter().flatten().collect())

@@ -73,14 +73,16 @@ impl Proxy {
         }
         let line = Line::new(self.server.clone(), call.caller.clone());
         let session = Arc::new(Session::open(line, allowance)?);
-        let scope = Scope::new(self.shared.clone(), session.clone(), self.server.idle);
+        let name = [&call.caller.scope[..], format!("{:?}", session.profile).as_bytes()].concat();
+        let scope = Scope::new(self.shared.clone(), session.clone(), (&self.keeper, &name), self.server.idle);
         let entry = self.scopes.entry(call.caller.scope);
         let new = || Arc::new(Opened { session, scope, id: SourceId::fresh() });
         Ok(entry.or_insert_with_if(new, |old| old.session.is_retired()).into_value())
     }
 
     pub(super) async fn try_panes(self: &Arc<Self>, call: &Arc<Call>, patience: Patience) -> Result<(Route, Response)> {
-        if patience != Patience::Builds && self.resident(&call.caller).is_none() {
+        let may_open = patience == Patience::Builds || call.ask.standing.lock().is_installed;
+        if !may_open && self.resident(&call.caller).is_none() {
             return Err(Reason::Cold);
         }
         // A client that leaves drops this future, and with it stops the run.

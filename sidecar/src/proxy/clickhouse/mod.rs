@@ -25,7 +25,7 @@ use super::audit::{self, Occasion};
 use super::headers::{Mode, Route, wishes};
 use super::journal::{Passage, is_select};
 use super::pace::Pace;
-use super::sql::{Audited, Declared, Patience};
+use super::sql::{Audited, Declared, Keeper, Patience};
 use super::{Response, Shared, forward, off_thread, response};
 use crate::config;
 use crate::model::{Reason, Result};
@@ -49,6 +49,7 @@ pub struct Proxy {
     server: Arc<Server>,
     scopes: Cache<[u8; 32], Arc<Opened>, foldhash::fast::RandomState>,
     declared: Vec<Declared>,
+    keeper: Arc<Keeper>,
 }
 
 impl Proxy {
@@ -73,7 +74,8 @@ impl Proxy {
         let scopes = Cache::builder().max_capacity(MOST_SCOPES).eviction_policy(EvictionPolicy::lru());
         let scopes = scopes.time_to_idle(config.idle).build_with_hasher(Default::default());
         let declared = Declared::all(queries, &ClickHouse::default(), &shared)?;
-        Ok(Arc::new(Self { shared, pace: Pace::new(BUILDS_AT_ONCE), server, scopes, declared }))
+        let keeper = Keeper::new(&shared, "clickhouse", &declared, config.idle);
+        Ok(Arc::new(Self { shared, keeper, pace: Pace::new(BUILDS_AT_ONCE), server, scopes, declared }))
     }
 
     pub async fn handle(self: Arc<Self>, request: http::Request<Incoming>, peer: IpAddr) -> Response {
@@ -142,6 +144,7 @@ impl Proxy {
     }
 
     async fn answer(self: &Arc<Self>, call: &Arc<Call>) -> Result<(Route, Response)> {
+        self.keeper.recall(&call.ask).await;
         // The store does not know operator plugins, so it cannot answer meanwhile.
         let (_, operators) = rename_calls(&call.request.statement.text, &self.server.operators, "")?;
         let patience = match call.ask.patience() {

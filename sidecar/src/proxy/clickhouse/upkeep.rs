@@ -20,12 +20,14 @@ impl Proxy {
 
     /// Runs until it is dropped.
     pub async fn keep_up(self: Arc<Self>) {
+        self.keeper.load().await;
         let (texts, proxy) = (self.declared.iter().map(|declared| &*declared.statement.text).collect(), self.clone());
         let ask = |text| {
             let (proxy, call) = (self.clone(), self.own_call(text));
             async move { proxy.try_panes(&call?, Patience::Builds).await.map(drop) }
         };
         let tidy = move || {
+            proxy.keeper.store(false);
             proxy.scopes.run_pending_tasks();
             for (_, opened) in &proxy.scopes {
                 opened.scope.tidy();

@@ -188,9 +188,10 @@ impl Proxy {
         let (scope, view) = self.scopes.get_with_by_ref(&name, || {
             let view = Arc::new(View::new(self.postgres.clone(), identity));
             let _inside = self.postgres.runtime.enter();
-            (Scope::new(self.shared.clone(), view.clone(), self.idle), view)
+            (Scope::new(self.shared.clone(), view.clone(), (&self.keeper, &name), self.idle), view)
         });
         let ask = Ask::new(&self.shared, &name, statement.into(), wishes, &self.declared, self.idle);
+        self.postgres.runtime.block_on(self.keeper.recall(&ask));
         let is_forced = ask.standing.lock().is_forced;
         let visit = Arc::new(Visit { line, text, now, wrote, is_forced, tables: tables.into() });
         view.welcome(&visit);

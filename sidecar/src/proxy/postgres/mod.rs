@@ -42,7 +42,7 @@ use self::session::Session;
 use self::threads::RelayThread;
 use super::listener::{Connection, Listener};
 use super::pace::Pace;
-use super::sql::{Declared, Scope};
+use super::sql::{Declared, Keeper, Scope};
 use super::{Shared, server, upkeep};
 use crate::config::{self, DeclaredQuery};
 use crate::source::postgres::upstream::Upstream;
@@ -65,6 +65,7 @@ pub struct Proxy {
     postgres: Arc<Postgres>,
     scopes: Cache<Vec<u8>, (Arc<Scope>, Arc<View>)>,
     declared: Vec<Declared>,
+    keeper: Arc<Keeper>,
     /// The roles and databases for which the declared queries were lately built.
     logins: Cache<Vec<u8>, ()>,
     /// Keeps the watch that the declared queries of the `upstream` role need.
@@ -105,6 +106,7 @@ impl Proxy {
             append_only: config.append_only.clone(),
             runtime: Handle::current(),
             watches: Mutex::default(),
+            replay: Default::default(),
         });
         let scopes = Cache::builder().max_capacity(MOST_SCOPES).eviction_policy(EvictionPolicy::lru());
         let (scopes, idle) = (scopes.time_to_idle(config.idle).build(), config.idle);
@@ -112,6 +114,7 @@ impl Proxy {
         let (gate, (sessions, leaving)) = (Gate { clients: config.clients.clone() }, Default::default());
         let lingering = Semaphore::new(1);
         Ok(Arc::new(Self {
+            keeper: Keeper::new(&shared, "postgres", &declared, idle),
             shared,
             postgres,
             scopes,
@@ -134,11 +137,13 @@ impl Proxy {
 
     /// Builds the panes of declared queries, and retires what no one asks for any more. Runs until it is dropped.
     pub async fn keep_up(self: Arc<Self>) {
+        self.keeper.load().await;
         let (texts, proxy) = (self.declared.iter().map(|declared| &*declared.statement.text).collect(), self.clone());
         upkeep::keep_up(&self.shared, self.idle, texts, |text| self.build_declared(text), move || proxy.tidy()).await
     }
 
     fn tidy(&self) {
+        self.keeper.store(false);
         self.scopes.run_pending_tasks();
         self.scopes.iter().for_each(|(_, (scope, _))| scope.tidy());
         // A slot makes the store refuse to drop its database, which only a client's own session should do.

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::follower::Paces;
-use super::{Ask, Patience};
+use super::{Ask, Keeper, Patience};
 use crate::config::Control;
 use crate::executor::{self, Context, Rows, TableScan, Tables};
 use crate::model::{Digest, Nanos, Reason, Result, Slice};
@@ -33,6 +33,7 @@ const ASSUMED_GROUPS: f64 = 1e6;
 pub struct Scope {
     pub feeds: Arc<Feeds>,
     pub(super) shared: Arc<Shared>,
+    keeper: Arc<Keeper>,
     pub(super) idle: Duration,
     pub(super) runtime: Handle,
     pub(super) interest: Interest,
@@ -71,7 +72,7 @@ impl Ask {
         let fetching = self.spared().mul_f64(FETCHING_SHARE).max(least);
         let until = (patience == Patience::BeatsTheStore).then(|| self.arrived + fetching);
         let allowance = Allowance { until, gives_up: until, cancelled };
-        Terms { asked: self.arrived, allowance, caller: None }
+        Terms { asked: self.arrived, allowance, may_restore: self.standing.lock().is_installed, caller: None }
     }
 
     fn spared(&self) -> Duration {
@@ -81,11 +82,17 @@ impl Ask {
 
 impl Scope {
     /// Must be called inside the runtime. Feeds that nobody asks for are retired after `idle`, by [`Self::tidy`].
-    pub fn new(shared: Arc<Shared>, store: Arc<dyn Store>, idle: Duration) -> Arc<Self> {
-        let feeds = Feeds::new(store, shared.store.clone(), shared.metrics.store_reads.clone());
+    pub fn new(
+        shared: Arc<Shared>,
+        store: Arc<dyn Store>,
+        (keeper, name): (&Arc<Keeper>, &[u8]),
+        idle: Duration,
+    ) -> Arc<Self> {
+        let feeds = keeper.feeds(&shared, store, name);
         let (runtime, interest) = (Handle::current(), Interest::new());
         Arc::new(Self {
             feeds,
+            keeper: keeper.clone(),
             shared,
             idle,
             runtime,
@@ -137,7 +144,12 @@ impl Scope {
         let choice = known.unwrap_or_else(|| {
             let choice = Arc::new(self.choose(ask, lowered));
             choice.candidates.first().inspect(|best| self.shared.plans.want(ask.key, &best.cost.demands));
-            ask.standing.lock().set_choice(made_for, choice.clone());
+            let mut standing = ask.standing.lock();
+            standing.set_choice(made_for, choice.clone());
+            // After a restart, the stored panes are those of the candidate that answered last.
+            if let Some(last) = self.keeper.last_plan(ask).filter(|_| standing.reading.is_none()) {
+                standing.unable = choice.candidates.iter().position(|it| Digest::of(&it.plan) == last).unwrap_or(0);
+            }
             choice
         });
         let (unable, mut outcome) = (ask.standing.lock().unable, Err(Reason::PluginFault));
@@ -161,6 +173,7 @@ impl Scope {
                     let reading = Reading::new(text, &choice, place, Stretch::of_tables(&tables, now));
                     ask.standing.lock().reading = Some(reading);
                     self.residents.note(candidate, &lowered.windows, |rollup| self.feeds.groups(rollup));
+                    self.keeper.learn(ask, Digest::of(&candidate.plan));
                     self.follow(ask.key, &candidate.plan, &lowered.windows, ask.spared());
                     break;
                 }

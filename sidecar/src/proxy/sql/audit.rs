@@ -103,6 +103,6 @@ impl Subject for Audited {
     }
 
     fn drop_panes(&self) {
-        self.pinned.get().inspect(|pinned| pinned.scope.feeds.retire_idle(Duration::ZERO));
+        self.pinned.get().inspect(|pinned| pinned.scope.feeds.discard_all());
     }
 }

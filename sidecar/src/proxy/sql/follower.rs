@@ -76,7 +76,7 @@ impl Followed for Scope {
     fn prepare(&self, ahead: Duration) -> Result<()> {
         // With a limit, only a small part of a window is fetched. Building it anew is left until it is asked for.
         let allowance = Allowance { until: Some(Instant::now() + LONGEST_ROUND), ..Allowance::default() };
-        let terms = Terms { asked: Instant::now() + ahead, allowance, caller: None };
+        let terms = Terms { asked: Instant::now() + ahead, allowance, may_restore: false, caller: None };
         let memory = self.interest.memory();
         self.paces.0.lock().retain(|pace| pace.asked.elapsed() < memory);
         let paces = self.paces.0.lock().clone();

@@ -7,6 +7,7 @@
 mod answer;
 mod audit;
 mod follower;
+mod keeper;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 
 pub use answer::{Answer, Scope};
 pub use audit::Audited;
+pub use keeper::Keeper;
 
 use super::Shared;
 use super::headers::{Granted, Mode};

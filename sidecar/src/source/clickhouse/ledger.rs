@@ -38,6 +38,15 @@ pub struct Ledger {
 type Heirs<'a> = HashMap<Part, (Merge, Vec<&'a Part>)>;
 
 impl Ledger {
+    pub fn bookmark(&self) -> Option<Vec<u8>> {
+        postcard::to_stdvec(&(self.reach.start, self.reach.end, &self.parts)).ok()
+    }
+
+    pub fn at_bookmark(bookmark: &[u8], changes: Changes) -> Option<Self> {
+        let (start, end, parts) = postcard::from_bytes(bookmark).ok()?;
+        Some(Self { reach: Slice::new(start, end), changes: changes.into(), parts })
+    }
+
     /// The ids of the parts that have rows in a slice of finest tiles.
     pub fn parts_in(&self, slice: Slice) -> Vec<i64> {
         let has_rows = |census: &Census| census.range(slice.start..slice.end).next().is_some();

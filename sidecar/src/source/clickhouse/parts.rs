@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Line;
 use super::seal::NODE;
@@ -10,7 +11,7 @@ use super::storage::{Storage, untracked_if_refused};
 use crate::model::Result;
 use crate::source::Allowance;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Part {
     /// See [`id_of`].
     pub id: i64,
@@ -28,7 +29,7 @@ pub struct Part {
 }
 
 /// What changes about a part that stays the same. All are seconds by the clock of its server.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Times {
     pub listed: i64,
     /// When its server started, to within a second.

@@ -29,7 +29,7 @@ pub fn is_harmless_setting(name: &str) -> bool {
         || HARMLESS_PREFIXES.split(' ').any(|prefix| name.starts_with(prefix))
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     pub database: String,
     pub zone: String,

@@ -7,13 +7,14 @@ use std::time::Instant;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::ledger::Ledger;
 use super::watch::Watch;
 use super::{Line, Profile, fetch, queries};
 use crate::executor::Fetch;
 use crate::model::{ColumnType, Nanos, Reason, Result, Slice, Table};
 use crate::plan::{Rollup, TableRef};
 use crate::source::Allowance;
-use crate::source::sql::{Changes, Store, Terms};
+use crate::source::sql::{Changes, Marked, Store, Terms};
 use crate::sql::clickhouse::{Base, ClickHouse, Clock, zone};
 use crate::sql::{Dialect, Expr, Form, TableInfo};
 
@@ -152,6 +153,27 @@ impl Store for Session {
     fn changes(&self, rollup: &Rollup, reach: Slice, terms: &Terms) -> Result<Arc<Changes>> {
         self.confirm(terms)?;
         let seen = self.watch_of(&rollup.table)?.seen(&self.line, Some((rollup, reach)), self.now(), terms)?;
+        seen.changes(rollup, reach).ok_or(Reason::Cold)
+    }
+
+    fn bookmark(&self, rollup: &Rollup) -> Option<Marked> {
+        let name = (rollup.table.space.clone(), rollup.table.name.clone());
+        let watch = self.watches.lock().get(&name).filter(|_| !self.is_retired()).cloned();
+        watch?.marked(rollup)
+    }
+
+    fn resume(
+        &self,
+        rollup: &Rollup,
+        (bookmark, reach): (&[u8], Slice),
+        missed: &mut Changes,
+        terms: &Terms,
+    ) -> Result<Arc<Changes>> {
+        self.confirm(terms)?;
+        let stored = Ledger::at_bookmark(bookmark, missed.clone()).ok_or(Reason::Untracked)?;
+        let (seen, updated) =
+            self.watch_of(&rollup.table)?.resume(&self.line, (rollup, reach), stored, self.now(), terms)?;
+        *missed = Changes::clone(&updated.changes);
         seen.changes(rollup, reach).ok_or(Reason::Cold)
     }
 

@@ -13,7 +13,7 @@ use super::parts::Listing;
 use super::seal::NODE;
 use crate::model::{FOREVER, Nanos, Reason, Result, SECOND, Slice};
 use crate::plan::Rollup;
-use crate::source::sql::{Changes, Terms};
+use crate::source::sql::{Changes, Marked, Terms};
 
 /// A ledger's reach grows by so much at a time, since all parts are then counted again.
 const REACH_STEP: Nanos = 6 * 3600 * SECOND;
@@ -37,7 +37,7 @@ pub struct Doubt {
     pub start: Nanos,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Known {
     seen: Option<Arc<Seen>>,
     /// The next look disowns these.
@@ -93,14 +93,51 @@ impl Watch {
             return Ok(seen);
         }
         // Counting a table's rows is no work for an ask that must beat the store.
-        if terms.allowance.until.is_some() && !self.last().is_some_and(|seen| covers(&seen)) {
+        let counts = !self.last().map_or(needed.is_none() && terms.may_restore, |seen| covers(&seen));
+        if terms.allowance.until.is_some() && counts {
             return Err(Reason::Cold);
         }
         let _turn = terms.allowance.lock(&self.looking)?;
         if let Some(seen) = usable() {
             return Ok(seen);
         }
-        let looked = self.look(line, needed, now, terms);
+        self.adopt(self.look(line, needed, None, now, terms))
+    }
+
+    pub fn marked(&self, rollup: &Rollup) -> Option<Marked> {
+        let Known { seen, doubts } = self.known.lock().clone();
+        let mut ledger = seen.filter(|seen| seen.definition.info.table == rollup.table)?.ledger(&rollup.time)?.clone();
+        doubts.iter().filter(|doubt| doubt.time == rollup.time).for_each(|doubt| ledger.mark(doubt.start));
+        Some(Marked { bookmark: ledger.bookmark()?, changes: ledger.changes })
+    }
+
+    /// A new view, and a stored ledger that is brought up to that view or beyond. If the table had no ledger, it goes on
+    /// from the stored one, which spares counting its rows.
+    pub fn resume(
+        &self,
+        line: &Line,
+        needed: (&Rollup, Slice),
+        stored: Ledger,
+        now: Nanos,
+        terms: &Terms,
+    ) -> Result<(Arc<Seen>, Ledger)> {
+        let (_turn, (rollup, _), allowance) = (terms.allowance.lock(&self.looking)?, needed, &terms.allowance);
+        let is_first = self.last().is_none_or(|seen| seen.ledger(&rollup.time).is_none());
+        let seen = self.adopt(self.look(line, Some(needed), is_first.then(|| stored.clone()), now, terms))?;
+        let Some(live) = seen.ledger(&rollup.time).filter(|_| seen.definition.info.table == rollup.table) else {
+            return Err(Reason::Cold);
+        };
+        let audit = Audit { line, definition: &seen.definition, time: &rollup.time, allowance };
+        let updated = match is_first {
+            true => live.clone(),
+            false => {
+                audit.updated(&stored, &Listing::active(line, &seen.definition.storage, allowance)?, stored.reach)?
+            }
+        };
+        Ok((seen, updated))
+    }
+
+    fn adopt(&self, looked: Result<Seen>) -> Result<Arc<Seen>> {
         let known = &mut *self.known.lock();
         match looked {
             Ok(mut seen) => {
@@ -119,7 +156,14 @@ impl Watch {
         }
     }
 
-    fn look(&self, line: &Line, needed: Option<(&Rollup, Slice)>, now: Nanos, terms: &Terms) -> Result<Seen> {
+    fn look(
+        &self,
+        line: &Line,
+        needed: Option<(&Rollup, Slice)>,
+        seed: Option<Ledger>,
+        now: Nanos,
+        terms: &Terms,
+    ) -> Result<Seen> {
         let (at, last, allowance) = (Instant::now(), self.last(), &terms.allowance);
         let definition = Definition::read(line, &self.name, last.as_ref().map(|last| &last.definition), allowance)?;
         let mut seen = match last.filter(|last| Arc::ptr_eq(&last.definition, &definition)) {
@@ -128,7 +172,7 @@ impl Watch {
         };
         let needed = needed.filter(|(rollup, _)| rollup.table == definition.info.table);
         if let Some((rollup, _)) = needed {
-            seen.ledgers.entry(rollup.time.clone()).or_default();
+            seen.ledgers.entry(rollup.time.clone()).or_insert(seed.unwrap_or_default());
             seen.readable.extend(rollup.reads.iter().cloned());
             seen.readable.sort();
             seen.readable.dedup();

@@ -19,7 +19,8 @@ pub const FIRST_USER_OID: u32 = 16384;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const SETTINGS: [(&str, &str); 2] = [("jit", "off"), ("plan_cache_mode", "force_generic_plan")];
 
-/// The log's positions are read after the snapshot was taken, so they lie beyond all that it shows.
+/// The log's positions are read after the snapshot was taken, so they lie beyond all that it shows. The next
+/// transaction id is read after them, as the age of the first one.
 const MOMENT: &str = "SELECT txid_current_snapshot(),
     CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() - '0/0' END,
     CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() - '0/0' END,
@@ -27,7 +28,9 @@ const MOMENT: &str = "SELECT txid_current_snapshot(),
     floor(extract(epoch FROM least(localtimestamp, now() AT TIME ZONE 'UTC')) * 1000)::int8,
     (extract(epoch FROM current_setting('wal_writer_delay')::interval) * 1000)::int8,
     current_setting('wal_level'), current_setting('synchronous_standby_names'),
-    EXISTS (SELECT FROM pg_extension WHERE extname IN ('citus', 'timescaledb'))";
+    EXISTS (SELECT FROM pg_extension WHERE extname IN ('citus', 'timescaledb')), age('3'::xid)";
+/// The store resets these statistics when it recovers from a crash, which need not change its start time.
+pub const CRASH_MARK: &str = "extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())";
 
 /// Changing a catalog's row gives it a new `xmin`. VACUUM and ANALYZE do not.
 const TABLES: &str = "WITH RECURSIVE tree (root, member, link) AS (
@@ -36,6 +39,7 @@ const TABLES: &str = "WITH RECURSIVE tree (root, member, link) AS (
             SELECT inhrelid, xmin FROM pg_inherits WHERE inhparent = member OFFSET 0) children)
     SELECT root, json_agg(json_build_object(
         'schema', (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), 'name', relname,
+        'oid', member::int8, 'file', relfilenode::int8,
         'is_logged', relpersistence = 'p' AND (relkind = 'p' OR relkind = 'r' AND relam = 2),
         'identity', ARRAY(SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid
             WHERE indrelid = member AND attnum = ANY (indkey[0:indnkeyatts - 1]) AND indisvalid AND indimmediate
@@ -74,6 +78,10 @@ impl Snapshot {
         Some(Self { next: ids.nth(1)??, open: ids.collect::<Option<_>>()? })
     }
 
+    pub fn shows_all_before(&self, xid: u32) -> bool {
+        self.open.iter().chain([&self.next]).all(|later| later.wrapping_sub(xid) as i32 >= 0)
+    }
+
     pub fn shows(&self, xid: u32) -> bool {
         (xid.wrapping_sub(self.next) as i32) < 0 && !self.open.contains(&xid)
     }
@@ -85,6 +93,8 @@ pub struct Moment {
     pub snapshot: Snapshot,
     pub flushed: Lsn,
     pub inserted: Lsn,
+    /// All that is in the log before `inserted` was written by transactions before this one.
+    pub unassigned: u32,
     /// How much WAL the slot keeps.
     pub retained: u64,
     /// The earlier of the store's clock in UTC and in its own zone, which a column without a zone may hold.
@@ -100,6 +110,8 @@ pub struct Moment {
 pub struct Member {
     pub schema: String,
     pub name: String,
+    pub oid: u32,
+    pub file: u32,
     /// Whether it is a plain table whose changes reach the log.
     pub is_logged: bool,
     /// The columns of its replica identity's index.
@@ -117,13 +129,17 @@ pub struct Definitions {
 
 pub struct Catalog {
     link: Link,
+    pub crash_mark: String,
 }
 
 impl Catalog {
     pub async fn open(upstream: &Upstream, place: &Place) -> anyhow::Result<Self> {
-        let (mut catalog, mut batch) = (Self { link: upstream.log_in(place, &SETTINGS).await? }, Batch::default());
+        let (mut catalog, mut batch) =
+            (Self { link: upstream.log_in(place, &SETTINGS).await?, crash_mark: String::new() }, Batch::default());
         batch.parse("moment", MOMENT, &[]).parse("tables", TABLES, &[]).parse("surroundings", SURROUNDINGS, &[]);
-        catalog.run(&mut batch).await.map(|_| catalog)
+        let results = catalog.run(batch.command(&format!("SELECT {CRASH_MARK}"))).await?;
+        [catalog.crash_mark] = results.first().and_then(|rows| rows.first()).context("no statistics")?;
+        Ok(catalog)
     }
 
     async fn run(&mut self, batch: &mut Batch) -> anyhow::Result<Vec<super::batch::Rows>> {
@@ -133,7 +149,7 @@ impl Catalog {
     pub async fn moment(&mut self, slot: &str) -> anyhow::Result<Moment> {
         let at = Instant::now();
         let results = self.run(Batch::default().execute("moment", &[slot], Format::Text)).await?;
-        let [snapshot, flushed, inserted, restart, clock, delay, wal_level, standbys, has_extension] =
+        let [snapshot, flushed, inserted, restart, clock, delay, wal_level, standbys, has_extension, age] =
             results.first().and_then(|rows| rows.first()).context("no state of the log")?;
         let mut standbys = standbys.split([',', '(', ')', '"', ' ']);
         let obstacles = [
@@ -151,6 +167,7 @@ impl Catalog {
             snapshot: Snapshot::read(&snapshot).context("no snapshot")?,
             flushed,
             inserted,
+            unassigned: 3u32.wrapping_add_signed(age.parse()?),
             retained: restart.parse().map_or(0, |restart| flushed.saturating_sub(restart)),
             clock: clock.parse()?,
             // The manual's bound, under "Asynchronous Commit".

@@ -12,7 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::catalog::{Catalog, Moment, Snapshot};
 use super::decoding::Transaction;
-use super::slot::Slot;
+use super::replay::Bookmark;
+use super::slot::{Lsn, Slot};
 use super::{Place, Postgres};
 use crate::model::{Reason, Result};
 
@@ -30,6 +31,10 @@ struct Stream {
     /// Moments at which a commit may have been visible that is not decoded yet.
     unsettled: VecDeque<Moment>,
     settled: Option<(Instant, Snapshot)>,
+    /// All that any transaction wrote before this has been told, or was rolled back.
+    horizon: Option<Lsn>,
+    /// The next horizon, which holds once all transactions before this id have been told.
+    awaited: Option<(Lsn, u32)>,
 }
 
 enum State {
@@ -50,6 +55,7 @@ pub struct News {
     pub transactions: Vec<Transaction>,
     /// All that was visible at this time has now been told.
     pub complete_at: Option<Instant>,
+    pub bookmark: Option<Bookmark>,
 }
 
 impl Commits {
@@ -89,8 +95,8 @@ impl Commits {
                 Ok(Ok(slot)) => {
                     // One of these may have committed before the slot's start, and still be waiting for a standby.
                     let unknown = catalog.writers().await?;
-                    let (pending, unsettled, settled) = Default::default();
-                    self.state = State::On(Stream { slot, unknown, pending, unsettled, settled });
+                    let (pending, unsettled, settled, horizon, awaited) = Default::default();
+                    self.state = State::On(Stream { slot, unknown, pending, unsettled, settled, horizon, awaited });
                     self.complaint.clear();
                     started.notify_one();
                 }
@@ -98,7 +104,10 @@ impl Commits {
                 Err(_) => {}
             },
             State::On(stream) => {
-                return Ok(stream.news(moment).await.map_err(|error| self.stop(database, format!("{error:#}"))));
+                return Ok(stream
+                    .news(moment, &catalog.crash_mark)
+                    .await
+                    .map_err(|error| self.stop(database, format!("{error:#}"))));
             }
         }
         Ok(Err(if self.complaint.is_empty() { Reason::Cold } else { Reason::NoDecoding }))
@@ -114,7 +123,7 @@ impl Commits {
 }
 
 impl Stream {
-    async fn news(&mut self, moment: &Moment) -> anyhow::Result<News> {
+    async fn news(&mut self, moment: &Moment, crash_mark: &str) -> anyhow::Result<News> {
         if !self.is_unchanged(moment) {
             let _ = tokio::time::timeout(CATCH_UP, self.slot.reach(moment.flushed)).await;
         }
@@ -137,7 +146,12 @@ impl Stream {
             self.unsettled.clear();
         }
         let transactions = self.pending.extract_if(.., |transaction| moment.snapshot.shows(transaction.xid)).collect();
-        Ok(News { transactions, complete_at: self.settled.as_ref().map(|(at, _)| *at) })
+        let newest = (moment.inserted, moment.unassigned);
+        let is_told = |&(_, xid): &(_, u32)| self.settled.as_ref().is_some_and(|(_, it)| it.shows_all_before(xid));
+        self.horizon = [Some(newest), self.awaited].into_iter().flatten().find(is_told).map(|it| it.0).or(self.horizon);
+        self.awaited = self.awaited.filter(|awaited| !is_told(awaited)).or(Some(newest));
+        let bookmark = self.horizon.map(|position| Bookmark::Log { position, crash_mark: crash_mark.into() });
+        Ok(News { transactions, complete_at: self.settled.as_ref().map(|(at, _)| *at), bookmark })
     }
 
     /// Whether no transaction has ended since the last settled moment.

@@ -6,8 +6,9 @@ use std::time::Instant;
 use foldhash::HashMap;
 use serde::Deserialize;
 
-use super::catalog::{FIRST_USER_OID, Member};
+use super::catalog::{FIRST_USER_OID, Member, Moment};
 use super::commits::News;
+use super::replay::Bookmark;
 use super::watch::Standing;
 use crate::model::{Digest, Nanos, Reason, Result, Slice, Time};
 use crate::source::sql::Changes;
@@ -42,19 +43,34 @@ pub struct Ledger {
     standing: Option<Standing>,
     basis: Basis,
     complete_at: Option<Instant>,
+    bookmark: Option<Bookmark>,
     /// By each column that slices the table.
     changes: HashMap<String, Arc<Changes>>,
 }
 
 /// Times that panes cannot hold count as the nearest that they can.
-fn nanos(time: Time) -> Nanos {
+pub fn nanos(time: Time) -> Nanos {
     time.clamp(0, Nanos::MAX / 1_000_000 - 86_400_000) * 1_000_000
+}
+
+/// From one millisecond through another.
+pub fn touched(first: Time, last: Time) -> Slice {
+    Slice::new(nanos(first), nanos(last) + 1)
 }
 
 impl Ledger {
     pub fn new(oid: u32) -> Self {
-        let (members, standing, complete_at, changes) = Default::default();
-        Self { oid, asked: Instant::now(), members, standing, basis: Basis::None(Reason::Cold), complete_at, changes }
+        let (members, standing, complete_at, bookmark, changes) = Default::default();
+        Self {
+            oid,
+            asked: Instant::now(),
+            members,
+            standing,
+            basis: Basis::None(Reason::Cold),
+            complete_at,
+            bookmark,
+            changes,
+        }
     }
 
     /// Nothing until it holds all that was committed at `as_of`. Fails if waiting would not help.
@@ -83,6 +99,19 @@ impl Ledger {
             Basis::None(reason) => Err(*reason),
             _ => Ok(self.changes.entry(column.into()).or_default().clone()),
         }
+    }
+
+    pub(super) fn marked(&self, column: &str) -> Option<(Arc<Changes>, Bookmark)> {
+        self.changes.get(column).cloned().zip(self.bookmark.clone())
+    }
+
+    pub(super) fn is_declared_by(&self, column: &str) -> bool {
+        matches!(&self.basis, Basis::Declared(declared) if declared == column)
+    }
+
+    /// The id of each member, with that of its file.
+    pub(super) fn files(&self) -> Option<Vec<(u32, u32)>> {
+        Some(self.members.as_ref()?.iter().map(|member| (member.oid, member.file)).collect())
     }
 
     pub(super) fn is_undefined(&self) -> bool {
@@ -118,7 +147,7 @@ impl Ledger {
     /// What changed under another basis, or between the two, is unknown.
     fn rest_on(&mut self, basis: Basis) {
         if self.basis != basis {
-            (self.basis, self.complete_at) = (basis, None);
+            (self.basis, self.complete_at, self.bookmark) = (basis, None, None);
             self.changes.clear();
         }
     }
@@ -129,7 +158,7 @@ impl Ledger {
 
     pub(super) fn record_decoded(&mut self, news: &News, slot: &str) {
         self.rest_on(Basis::Decoded(slot.into()));
-        self.complete_at = news.complete_at;
+        (self.complete_at, self.bookmark) = (news.complete_at, news.bookmark.clone());
         if news.transactions.iter().any(|transaction| transaction.is_opaque) {
             return self.changes.clear();
         }
@@ -142,7 +171,7 @@ impl Ledger {
                 let changes = Arc::make_mut(changes);
                 match touch.slices(column, member.identity.contains(column)) {
                     Some(slices) => {
-                        slices.iter().for_each(|it| changes.mark(Slice::new(nanos(it.start), nanos(it.end - 1) + 1)));
+                        slices.iter().for_each(|it| changes.mark(touched(it.start, it.end - 1)));
                     }
                     None => changes.mark_all(),
                 }
@@ -151,11 +180,12 @@ impl Ledger {
     }
 
     /// `appended_since` is the store's clock at the look before, if any transaction has ended since.
-    pub(super) fn record_declared(&mut self, declared: &AppendOnly, appended_since: Option<Time>, at: Instant) {
+    pub(super) fn record_declared(&mut self, declared: &AppendOnly, appended_since: Option<Time>, moment: &Moment) {
         self.rest_on(Basis::Declared(declared.column.clone()));
-        self.complete_at = Some(at);
+        let lateness = declared.lateness.as_millis().try_into().unwrap_or(Time::MAX);
+        let (column, settled) = (declared.column.clone(), moment.clock.saturating_sub(lateness));
+        (self.complete_at, self.bookmark) = (Some(moment.at), Some(Bookmark::Declared { column, settled }));
         if let (Some(clock), Some(changes)) = (appended_since, self.changes.get_mut(&declared.column)) {
-            let lateness = declared.lateness.as_millis().try_into().unwrap_or(Time::MAX);
             Arc::make_mut(changes).mark_from(nanos(clock.saturating_sub(lateness)));
         }
     }

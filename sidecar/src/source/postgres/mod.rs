@@ -14,6 +14,8 @@ pub mod line;
 pub mod login;
 mod policy;
 pub mod probe;
+mod replay;
+mod resume;
 mod rollups;
 mod sight;
 mod slot;
@@ -22,6 +24,7 @@ mod texts;
 mod trial_slot;
 pub mod upstream;
 pub mod values;
+mod wal;
 mod watch;
 pub mod wire;
 
@@ -46,6 +49,7 @@ pub struct Postgres {
     pub append_only: Vec<AppendOnly>,
     pub runtime: Handle,
     pub watches: Mutex<HashMap<Place, Arc<Watch>>>,
+    pub replay: tokio::sync::Mutex<Option<replay::Replay>>,
 }
 
 /// A database on one run of one server. Behind one address there may be several, in turn or at once.

@@ -10,7 +10,7 @@ use crate::executor::{Fetch, Step};
 use crate::model::{Column, FOREVER, Kind, Reason, Result, SECOND, Table, Value};
 use crate::plan::{Measure, Merge, Rollup};
 
-fn from(rollup: &Rollup) -> String {
+pub fn from(rollup: &Rollup) -> String {
     format!("FROM {}.{}", escape_identifier(&rollup.table.space), escape_identifier(&rollup.table.name))
 }
 

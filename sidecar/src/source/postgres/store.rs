@@ -22,7 +22,7 @@ use crate::executor::Fetch;
 use crate::model::{ColumnType, Digest, Kind, Nanos, Reason, Reservation, Result, Slice, Table, Value};
 use crate::plan::{Merge, Rollup};
 use crate::source::Allowance;
-use crate::source::sql::{Changes, Store, Terms};
+use crate::source::sql::{Changes, Marked, Store, Terms};
 use crate::sql::{Dialect, Expr, TableInfo, postgres};
 
 const MOST_REMEMBERED: u64 = 1024;
@@ -43,15 +43,15 @@ pub struct Visit {
     pub tables: Mutex<Vec<(String, Named)>>,
 }
 
-struct Layout {
+pub(super) struct Layout {
     types: Vec<Type>,
     kinds: Vec<Kind>,
     /// For each `numeric` key, the scale that all its values have had.
-    scales: Mutex<HashMap<usize, u8>>,
+    pub scales: Mutex<HashMap<usize, u8>>,
 }
 
 pub struct View {
-    postgres: Arc<Postgres>,
+    pub(super) postgres: Arc<Postgres>,
     pub(super) identity: Identity,
     /// The store's clock, less this machine's.
     skew: AtomicI64,
@@ -62,7 +62,7 @@ pub struct View {
     attended: Mutex<Instant>,
     open: Cache<u32, Arc<Sight>>,
     by_version: Cache<Digest, Arc<Sight>>,
-    layouts: Cache<Digest, Arc<Layout>>,
+    pub(super) layouts: Cache<Digest, Arc<Layout>>,
     pub(super) texts: Texts,
 }
 
@@ -110,7 +110,7 @@ impl View {
         visit(terms).map(|visit| visit.line.clone()).or_else(|| self.latest.lock().clone()).ok_or(Reason::Cold)
     }
 
-    fn wait<T>(&self, terms: &Terms, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) fn wait<T>(&self, terms: &Terms, work: impl Future<Output = Result<T>>) -> Result<T> {
         let Allowance { gives_up, cancelled, .. } = &terms.allowance;
         let left = gives_up.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
         let timed = async { tokio::time::timeout(left, work).await.unwrap_or(Err(Reason::Cold)) };
@@ -118,7 +118,7 @@ impl View {
     }
 
     /// The result of one statement, which is run only in a session that `guard` finds unchanged before and after.
-    fn read(
+    pub(super) fn read(
         &self,
         terms: &Terms,
         (guard, expected): &(String, super::probe::Values),
@@ -141,15 +141,15 @@ impl View {
     }
 
     /// The table's ledger, once it is as fresh as the run needs it.
-    fn ledger(&self, oid: u32, terms: &Terms) -> Result<(Arc<Mutex<Ledger>>, Standing)> {
+    pub(super) fn ledger(&self, oid: u32, terms: &Terms) -> Result<(Arc<Mutex<Ledger>>, Standing)> {
         let stale_before = terms.asked.checked_sub(self.postgres.max_staleness).unwrap_or(terms.asked);
         let as_of = stale_before.max(visit(terms).and_then(|visit| visit.wrote).unwrap_or(stale_before));
         let left = terms.allowance.until.map(|until| until.saturating_duration_since(Instant::now()));
-        let watch = self.postgres.watch(&self.place(), left.is_none()).ok_or(Reason::Cold)?;
+        let watch = self.postgres.watch(&self.place(), left.is_none() || terms.may_restore).ok_or(Reason::Cold)?;
         self.wait(terms, watch.ledger(oid, as_of, left.unwrap_or(SLOT_PATIENCE)))
     }
 
-    fn sight(&self, rollup: &Rollup) -> Result<Arc<Sight>> {
+    pub(super) fn sight(&self, rollup: &Rollup) -> Result<Arc<Sight>> {
         self.by_version.get(&rollup.table.version).ok_or(Reason::Cold)
     }
 
@@ -251,6 +251,21 @@ impl Store for View {
         let mut ledger = ledger.lock();
         let is_current = standing == sight.standing && ledger.fingerprint() == Some(standing.fingerprint);
         if is_current { ledger.changes(&rollup.time) } else { Err(Reason::Cold) }
+    }
+
+    fn bookmark(&self, rollup: &Rollup) -> Option<Marked> {
+        self.marked(rollup)
+    }
+
+    fn resume(
+        &self,
+        rollup: &Rollup,
+        (bookmark, reach): (&[u8], Slice),
+        missed: &mut Changes,
+        terms: &Terms,
+    ) -> Result<Arc<Changes>> {
+        let changes = self.changes(rollup, reach, terms)?;
+        self.mark_missed(rollup, bookmark, missed, terms).map(|()| changes)
     }
 
     fn fetch(&self, rollup: &Rollup, fetch: &Fetch, terms: &Terms) -> Result<Table> {

@@ -84,6 +84,10 @@ impl Watch {
         Ok((ledger, standing))
     }
 
+    pub fn known_ledger(&self, oid: u32) -> Option<Arc<Mutex<Ledger>>> {
+        self.board.ledgers.lock().get(&oid).cloned()
+    }
+
     /// Forgets the tables that no one has asked for. Returns whether any are left.
     pub fn tidy(&self, idle: Duration) -> bool {
         let mut ledgers = self.board.ledgers.lock();
@@ -138,7 +142,7 @@ async fn look_until_failure(
             }
             match (&news, ledger.declaration(&place.database, &postgres.append_only)) {
                 (Ok(news), _) => ledger.record_decoded(news, &commits.name),
-                (Err(_), Some(declaration)) => ledger.record_declared(declaration, appended_since, moment.at),
+                (Err(_), Some(declaration)) => ledger.record_declared(declaration, appended_since, &moment),
                 (Err(reason), None) => ledger.record_nothing(*reason),
             }
         }

@@ -1,17 +1,20 @@
 //! A feed: the panes of one rollup in one scope.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::counter::Counter;
 
+use super::keeping::Keeping;
 use super::tiling::{FINEST, cover};
 use super::{Changes, Store, Terms};
+use crate::archive::Shelf;
 use crate::executor::{Cover, Fetch, TableScan};
 use crate::model::{ColumnType, Digest, FOREVER, Reason, Result, Slice, Table, Value};
-use crate::panes::{Dictionary, Key, PaneStore, SourceId};
+use crate::panes::{Dictionary, Key, Lasting, PaneStore, SourceId};
 use crate::plan::Rollup;
 
 /// Beyond so many, the one that was used longest ago is retired.
@@ -21,11 +24,12 @@ const DICTIONARY_SHARE: usize = 4;
 /// An ask that must beat the store fetches at most one part in so many of its window, or else a few finest tiles.
 const FETCHED_SHARE: i64 = 8;
 
-struct Feed {
-    id: SourceId,
-    rollup: Arc<Rollup>,
-    types: Vec<ColumnType>,
-    dictionaries: Mutex<HashMap<Vec<usize>, Arc<Dictionary>>>,
+pub(super) struct Feed {
+    pub id: SourceId,
+    pub rollup: Arc<Rollup>,
+    pub types: Vec<ColumnType>,
+    pub dictionaries: Mutex<HashMap<Vec<usize>, Arc<Dictionary>>>,
+    pub keeping: Mutex<Keeping>,
     fetching: Mutex<()>,
     used: Mutex<Instant>,
 }
@@ -33,7 +37,9 @@ struct Feed {
 /// The feeds of one scope.
 pub struct Feeds {
     pub store: Arc<dyn Store>,
-    panes: Arc<PaneStore>,
+    pub(super) panes: Arc<PaneStore>,
+    pub(super) shelf: Option<Shelf>,
+    pub(super) distrusts_shelf: AtomicBool,
     reads: Counter,
     feeds: Mutex<Vec<Arc<Feed>>>,
 }
@@ -46,9 +52,30 @@ pub struct FeedScan {
     terms: Terms,
 }
 
+impl Feed {
+    pub fn new(rollup: Arc<Rollup>, types: Vec<ColumnType>) -> Self {
+        let (dictionaries, keeping, fetching) = Default::default();
+        Self { id: SourceId::fresh(), rollup, types, dictionaries, keeping, fetching, used: Instant::now().into() }
+    }
+
+    pub fn dictionary(&self, keys: &[usize], panes: &PaneStore) -> Result<Arc<Dictionary>> {
+        if let Some(known) = self.dictionaries.lock().get(keys) {
+            return Ok(known.clone());
+        }
+        let types = keys.iter().map(|&key| self.types.get(key).copied()).collect::<Option<_>>();
+        let new =
+            Dictionary::new(types.ok_or(Reason::Internal)?, panes.reserve(0)?, panes.capacity() / DICTIONARY_SHARE);
+        Ok(self.dictionaries.lock().entry(keys.into()).or_insert(new.into()).clone())
+    }
+}
+
 impl Feeds {
-    pub fn new(store: Arc<dyn Store>, panes: Arc<PaneStore>, reads: Counter) -> Arc<Self> {
-        Arc::new(Self { store, panes, reads, feeds: Mutex::default() })
+    pub fn new(store: Arc<dyn Store>, panes: Arc<PaneStore>, shelf: Option<Shelf>, reads: Counter) -> Arc<Self> {
+        Arc::new(Self { store, panes, shelf, distrusts_shelf: false.into(), reads, feeds: Mutex::default() })
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Feed>> {
+        self.feeds.lock().clone()
     }
 
     /// The oldest feed that has the rollup's groups and measures, and perhaps more measures.
@@ -62,13 +89,14 @@ impl Feeds {
         Some(self.find(rollup)?.dictionaries.lock().get(&all)?.count())
     }
 
-    /// Brings the table's changes up to date. A new feed is started only by a run that may take its time.
+    /// Brings the table's changes up to date. A new feed is started only by a run that may take its time,
+    /// or that expects stored panes.
     pub fn scan(self: &Arc<Self>, rollup: &Arc<Rollup>, window: Slice, terms: &Terms) -> Result<FeedScan> {
-        self.retire(|feed| feed.dictionaries.lock().values().any(|dictionary| dictionary.is_full()));
+        self.discard(|feed| feed.dictionaries.lock().values().any(|dictionary| dictionary.is_full()));
         let cover = cover(window, self.store.now())?;
         let feed = match self.find(rollup) {
             Some(feed) => feed,
-            None if terms.allowance.until.is_some() => return Err(Reason::Cold),
+            None if terms.allowance.until.is_some() && !terms.may_restore => return Err(Reason::Cold),
             None => self.start(rollup, terms)?,
         };
         *feed.used.lock() = Instant::now();
@@ -78,22 +106,36 @@ impl Feeds {
     }
 
     fn start(&self, rollup: &Arc<Rollup>, terms: &Terms) -> Result<Arc<Feed>> {
-        let (types, used) = (self.store.describe(rollup, terms)?, Instant::now().into());
-        let (dictionaries, fetching) = Default::default();
-        let feed = Feed { id: SourceId::fresh(), rollup: rollup.clone(), types, dictionaries, fetching, used };
+        let fresh = || Ok(Feed::new(rollup.clone(), self.store.describe(rollup, terms)?));
+        self.add(self.restore(rollup, terms)?.map_or_else(fresh, Ok)?);
+        self.find(rollup).ok_or(Reason::Cold)
+    }
+
+    fn add(&self, feed: Feed) {
         let mut feeds = self.feeds.lock();
-        if !feeds.iter().any(|feed| feed.rollup == *rollup) {
-            feeds.push(Arc::new(feed));
+        if feeds.iter().any(|known| known.rollup == feed.rollup) {
+            drop(feeds);
+            return self.panes.purge(|key| key.source == feed.id);
         }
+        feeds.push(Arc::new(feed));
         let oldest = feeds.iter().min_by_key(|feed| *feed.used.lock()).filter(|_| feeds.len() > MOST_FEEDS);
         let oldest = oldest.map(|feed| feed.id);
         drop(feeds);
         self.retire(|feed| Some(feed.id) == oldest);
-        self.find(rollup).ok_or(Reason::Cold)
     }
 
     pub fn retire_idle(&self, idle: Duration) {
         self.retire(|feed| feed.used.lock().elapsed() > idle);
+    }
+
+    /// For panes that have been found wrong.
+    pub fn discard_all(&self) {
+        self.discard(|_| true);
+    }
+
+    /// Retires feeds with what is stored of them.
+    fn discard(&self, is_bad: impl Fn(&Feed) -> bool) {
+        self.retire(|feed| is_bad(feed).then(|| self.disown(feed)).is_some());
     }
 
     fn retire(&self, is_done: impl Fn(&Feed) -> bool) {
@@ -128,10 +170,13 @@ impl TableScan for FeedScan {
     }
 
     fn dictionary(&self, keys: &[usize]) -> Result<Arc<Dictionary>> {
-        let (panes, types) = (&self.feeds.panes, || keys.iter().map(|&key| self.feed.types[key]).collect());
-        let room = panes.reserve(0)?;
-        let new = || Arc::new(Dictionary::new(types(), room, panes.capacity() / DICTIONARY_SHARE));
-        Ok(self.feed.dictionaries.lock().entry(keys.into()).or_insert_with(new).clone())
+        self.feed.dictionary(keys, &self.feeds.panes)
+    }
+
+    fn offer(&self, key: Key, pane: Lasting) {
+        if self.feeds.shelf.is_some() {
+            self.feed.keeping.lock().offer(key, pane);
+        }
     }
 
     fn turn(&self, tiles: &[Slice]) -> Result<MutexGuard<'_, ()>> {

@@ -5,6 +5,8 @@
 
 mod changes;
 mod feed;
+mod keeping;
+mod stored;
 mod tiling;
 
 use std::any::Any;
@@ -27,6 +29,8 @@ pub struct Terms {
     /// The answer must reflect all that the store committed `max_staleness` before this. A follower's is in the future.
     pub asked: Instant,
     pub allowance: Allowance,
+    /// Whether the run may open what stored panes need, though its time is limited.
+    pub may_restore: bool,
     /// For a store that reads on the caller's own session, its means to reach that. A follower has none.
     pub caller: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -36,6 +40,12 @@ impl Terms {
     pub fn is_met_by(&self, at: Instant, max_staleness: std::time::Duration) -> bool {
         self.asked.saturating_duration_since(at) <= max_staleness
     }
+}
+
+/// A table's changes so far, and a bookmark from which any later process can find those that follow.
+pub struct Marked {
+    pub changes: Arc<Changes>,
+    pub bookmark: Vec<u8>,
 }
 
 /// A store as one scope sees it. Calls block, and come from several threads at once.
@@ -60,6 +70,19 @@ pub trait Store: Send + Sync + 'static {
     /// From then on, every change within `reach` must be marked. Fails unless the caller may still read the rollup's
     /// columns, and the table still has the rollup's version.
     fn changes(&self, rollup: &Rollup, reach: Slice, terms: &Terms) -> Result<Arc<Changes>>;
+
+    /// Asks the store nothing, and keeps nothing alive.
+    fn bookmark(&self, rollup: &Rollup) -> Option<Marked>;
+
+    /// Does what `changes` does for a bookmark and a reach, and marks in `missed` all that changed there between the
+    /// bookmark and its result. Fails if that cannot be proved.
+    fn resume(
+        &self,
+        rollup: &Rollup,
+        since: (&[u8], Slice),
+        missed: &mut Changes,
+        terms: &Terms,
+    ) -> Result<Arc<Changes>>;
 
     /// Runs the rollup. The result is described at [`Fetch`].
     fn fetch(&self, rollup: &Rollup, fetch: &Fetch, terms: &Terms) -> Result<Table>;

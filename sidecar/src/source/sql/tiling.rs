@@ -8,7 +8,7 @@ pub const FINEST: Nanos = 30 * SECOND;
 /// Each is a multiple of the next.
 const WIDTHS: [Nanos; 4] = [86_400 * SECOND, 3_600 * SECOND, 300 * SECOND, FINEST];
 /// Rows are expected to keep arriving for times this recent.
-const SETTLING: Nanos = 60 * SECOND;
+pub const SETTLING: Nanos = 60 * SECOND;
 const LONGEST_WINDOW: Nanos = 4_000 * WIDTHS[0];
 /// Keeps the arithmetic of tiles from overflowing.
 const LATEST: Nanos = FOREVER - 2 * WIDTHS[0];
