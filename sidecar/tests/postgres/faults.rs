@@ -91,7 +91,8 @@ fn a_cut_or_garbled_reply_never_becomes_a_pane() -> Result<()> {
     let mut site = Site::events()?;
     let servers = [site.store.address];
     let tap = tapped(&mut site, &servers)?;
-    let harms: [fn(Vec<u8>) -> Option<Vec<u8>>; 5] = [
+    type Harm = fn(Vec<u8>) -> Option<Vec<u8>>;
+    let harms: [Harm; 5] = [
         |_| None,
         |_| Some(Vec::new()),
         |row| Some(row.repeat(2)),
