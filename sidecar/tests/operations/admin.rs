@@ -77,3 +77,11 @@ fn a_listener_serves_tls_and_takes_a_new_certificate_without_losing_panes() -> R
     assert!(trusting(&first)?.ask(&promql("usage")).is_err());
     trusting(&second)?.ask(&promql("usage"))?.by(Route::Panes).map(drop)
 }
+
+#[test]
+fn a_token_of_digits_is_a_token() -> Result<()> {
+    let digits = "4821937465019283746";
+    let transom = config().variable("TRANSOM_ADMIN_TOKEN", digits).start("http://127.0.0.1:1")?;
+    assert_eq!(status(&transom, "GET /-/audits", &[("Authorization", &format!("Bearer {digits}"))])?, 200);
+    Ok(())
+}

@@ -96,3 +96,14 @@ fn a_query_that_moves_with_the_clock_is_audited_while_rows_arrive() -> Result<()
     assert_eq!(site.metric("audits_total", "")?, site.metric("audits_total", "\"agreed")?);
     Ok(())
 }
+
+#[test]
+fn an_answer_where_the_store_has_an_error_is_caught() -> Result<()> {
+    let spoil = |request: &mut Request<Bytes>| {
+        if request.uri().path() == "/api/v1/query" && String::from_utf8_lossy(request.body()).contains("topk") {
+            *request.body_mut() = "query=topk(".into();
+        }
+        Ok(())
+    };
+    Site::behind(Product::Prometheus, auditing(), Some(Box::new(spoil)))?.await_audit("usage", "disagreed")
+}

@@ -1,8 +1,11 @@
 //! The operator's controls, each taking effect in a running Transom.
 
 use anyhow::Result;
+use http::Method;
+use transom_harness::postgres::{Address, Session};
+use transom_harness::{secs, send};
 
-use crate::setup::{PRODUCTS, Product, Site, config, promql};
+use crate::setup::{Backend, PRODUCTS, Product, Site, config, promql, sql, until};
 
 #[test]
 fn the_switch_and_the_never_lists_forward_and_keep_the_panes() -> Result<()> {
@@ -71,4 +74,32 @@ fn shadow_mode_serves_the_stores_answers_and_compares_its_own() -> Result<()> {
         site.check("usage", "panes")?;
     }
     Ok(())
+}
+
+#[test]
+fn repeated_purges_of_sql_scopes_never_stall() -> Result<()> {
+    let mut site = Site::start(Product::Postgres, config())?;
+    for _ in 0..8 {
+        ["usage", "other", "public.usage"].into_iter().try_for_each(|table| site.check(table, "panes"))?;
+        send(site.transom.admin.request(Method::POST, "/-/purge").timeout(secs(30)))?.ok()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_excluded_table_is_not_watched() -> Result<()> {
+    let mut site = Site::start(Product::Postgres, config().table("[control]\nnever_tables = ['usage']"))?;
+    site.check("usage", "excluded")?;
+    let Backend::Postgres(pair) = &mut site.backend else { unreachable!() };
+    assert_eq!(pair.direct.run("SELECT count(*) FROM pg_replication_slots")?, ["0"]);
+    Ok(())
+}
+
+#[test]
+fn shadow_mode_compares_for_clients_that_connect_for_each_query() -> Result<()> {
+    let site = Site::start(Product::Postgres, config().table("[control]\nmode = 'shadow'"))?;
+    until("an audit agrees", || {
+        Session::open(Address::of(&site.transom)?, "postgres", "secret", &[("transom.mode", "wait")])?.run(&sql("usage"))?;
+        Ok(site.metric("audits_total", "\"agreed")? > 0.0)
+    })
 }

@@ -2,15 +2,15 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use http::Request;
-use transom_harness::{Config, Route, eventually, millis, secs};
+use transom_harness::{Config, Mock, Route, Sql, eventually, millis, secs, send};
 
-use crate::setup::{PRODUCTS, Product, Site, config, promql, until};
+use crate::setup::{PRODUCTS, Product, Site, config, promql, sql, until};
 
 const MEMORY_MIB: usize = 256;
 
@@ -123,4 +123,74 @@ fn building_backs_off_from_a_store_that_fails_and_resumes_after() -> Result<()> 
     assert!((1..=2 + 2 * began.elapsed().as_secs() as usize).contains(&reads.load(Relaxed)), "{reads:?} reads");
     is_failing.store(false, Relaxed);
     until("most are warm", || Ok(ask_as_tenants(&site, 16)? > 8))
+}
+
+#[test]
+fn slow_readers_of_long_replies_fit_in_memory_and_get_them_whole() -> Result<()> {
+    let long = Bytes::from(vec![b'x'; 12 << 20]);
+    let length = long.len();
+    let store = Mock::start(move |_| Ok(http::Response::new(long.clone().into())))?;
+    let transom = capped().start(store.url())?;
+    let ask = |_| {
+        let mut stream = TcpStream::connect(transom.client.url().trim_start_matches("http://"))?;
+        stream.write_all(b"GET /federate HTTP/1.1\r\nconnection: close\r\n\r\n")?;
+        stream.read_exact(&mut [0; 1024])?;
+        anyhow::Ok(stream)
+    };
+    let streams = (0..200).map(ask).collect::<Result<Vec<_>>>()?;
+    std::thread::scope(|threads| {
+        let read = |mut stream: TcpStream| threads.spawn(move || std::io::copy(&mut stream, &mut std::io::sink()));
+        for reader in Vec::from_iter(streams.into_iter().map(read)) {
+            assert!((length - 1024..length).contains(&(reader.join().unwrap().unwrap() as usize)));
+        }
+    });
+    assert!(transom.process.peak_memory()? < (MEMORY_MIB as u64) << 20);
+    Ok(())
+}
+
+#[test]
+fn a_client_that_leaves_does_not_cancel_a_load_that_another_awaits() -> Result<()> {
+    for product in [Product::Prometheus, Product::ClickHouse] {
+        let is_load = |request: &Request<Bytes>| {
+            let text = String::from_utf8_lossy(request.body());
+            request.uri().path() == "/api/v1/read" || text.contains("GROUP BY") && text.contains("amount")
+        };
+        let (loads, is_held) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicBool::new(false)));
+        let (seen, held) = (loads.clone(), is_held.clone());
+        let tamper = move |request: &mut Request<Bytes>| {
+            if is_load(request) && held.load(Relaxed) {
+                seen.lock().unwrap().push(request.body().clone());
+                until("the test lets go", || Ok(!held.load(Relaxed)))?;
+            } else if is_load(request) {
+                seen.lock().unwrap().iter().all(|first| first != request.body()).then_some(()).context("loaded twice")?;
+            }
+            Ok(())
+        };
+        let site = Site::behind(product, config(), Some(Box::new(tamper)))?;
+        let request = |is_short: bool| match product {
+            Product::Prometheus => {
+                let ask = format!("sum(sum_over_time(usage[{}]))", if is_short { "10m" } else { "2h" });
+                let target = format!("/api/v1/query?time={}&query={ask}", 1_700_006_400 + 7199);
+                site.transom.client.request(http::Method::GET, &target).header("X-Transom-Mode", "wait")
+            }
+            _ => {
+                let text = sql("usage").replace("00:10:07", if is_short { "01:49:00" } else { "00:10:07" });
+                Sql::new(text).wait().request(&site.transom.client, http::Method::POST)
+            }
+        };
+        send(request(true))?.by(Route::Panes)?;
+        is_held.store(true, Relaxed);
+        std::thread::scope(|threads| {
+            let leaving = threads.spawn(|| send(request(false).timeout(secs(2))));
+            until("the load has begun", || Ok(!loads.lock().unwrap().is_empty()))?;
+            let staying = threads.spawn(|| send(request(false)));
+            assert!(leaving.join().unwrap().is_err());
+            std::thread::sleep(millis(300));
+            is_held.store(false, Relaxed);
+            staying.join().unwrap()?.by(Route::Panes)
+        })?;
+        let loads = loads.lock().unwrap();
+        assert!(loads.iter().filter(|load| **load == loads[0]).count() == 1, "{product:?} began the load again");
+    }
+    Ok(())
 }
