@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use foldhash::HashMap;
 
-use super::{Agreement, Difference, are_close, is_close};
+use super::{Agreement, Difference, are_close};
 use crate::model::{Table, Value};
 use crate::plan::{Formula, Op, Plan, Relation};
 

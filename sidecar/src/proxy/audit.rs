@@ -196,7 +196,8 @@ impl<S: Subject> Audit<S> {
             Err(reason) => (Verdict::Undecided, reason.name(), false),
         };
         let query = self.subject.text();
-        if verdict == Verdict::Disagreed {
+        if drops_panes { self.subject.drop_panes(); }
+if verdict == Verdict::Disagreed {
             tracing::error!(query, differs = cause, "an answer disagreed with the store's, so its plan is retired");
             standing.lock().disagreed();
             // Stored copies would bring the same panes back.
@@ -204,9 +205,7 @@ impl<S: Subject> Audit<S> {
                 tracing::warn!("the stored panes could not be removed: {error}");
             }
         }
-        if drops_panes {
-            self.subject.drop_panes();
-        }
+        
         shared.metrics.count_audit(verdict.into());
         let mut findings = shared.auditor.findings.lock();
         findings.truncate(FINDINGS_KEPT - 1);
