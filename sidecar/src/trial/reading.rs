@@ -17,7 +17,7 @@ const EFFECTS: &str = "dblink lo_ lowrite nextval setval set_config query_to_xml
     pg_cancel_backend pg_copy_ pg_create_ pg_drop_ pg_file_ pg_import_ pg_log_ pg_logical_ pg_notify pg_promote \
     pg_reload_conf pg_replication_ pg_rotate_logfile pg_start_backup pg_stat_reset pg_stat_statements_reset \
     pg_stop_backup pg_switch_wal pg_terminate_backend pg_wal_replay_ brin_summarize brin_desummarize gin_clean \
-    generateserialid executable";
+    ts_stat ts_rewrite crosstab generateserialid executable";
 
 impl Store {
     pub fn dialect(self) -> Option<Box<dyn Dialect>> {
@@ -51,7 +51,9 @@ pub fn check_reads_only(Query { store, text, .. }: &Query) -> anyhow::Result<()>
         if WRITING.contains(&[&*this, &*next]) || this == "into" || is_update {
             bail!("it may write: it has {}", this.to_uppercase());
         }
-        if let (Token::Word(word), Some(Token::LParen)) = (token, tokens.get(place + 1)) {
+        // PostgreSQL reads `(x).f` as `f(x)`.
+let is_call = tokens.get(place + 1) == Some(&Token::LParen) || tokens[..place].ends_with(&[Token::RParen, Token::Period]);
+if let (Token::Word(word), true) = (token, is_call) {
             let name = word.value.to_lowercase();
             ensure!(!EFFECTS.split(' ').any(|start| name.starts_with(start)), "it may write: it calls {name}");
         }
@@ -68,6 +70,11 @@ mod tests {
     }
 
     #[test]
+fn a_call_that_is_written_as_a_field_counts() {
+    assert!(!reads_only(Store::Postgres, "SELECT (pid).pg_terminate_backend FROM pg_stat_activity"));
+}
+
+#[test]
     fn what_may_write_is_refused() {
         for store in [Store::ClickHouse, Store::Postgres] {
             for text in [

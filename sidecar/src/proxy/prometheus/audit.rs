@@ -87,7 +87,7 @@ impl Subject for Audited {
     }
 
     fn drop_panes(&self) {
-        self.proxy.scopes.get(&self.ask.caller).inspect(|scope| scope.session.retire());
+        self.proxy.scopes.get(&self.ask.caller).inspect(|scope| scope.disown());
 self.proxy.scopes.close(&self.ask.caller);
     }
 }

@@ -148,7 +148,13 @@ impl Scope {
         Ok(feed)
     }
 
-    /// Drops the feeds that nobody asks for, and gives the ids of the rest.
+    /// Ends a scope whose panes may be wrong, so that no later one takes them up.
+pub fn disown(&self) {
+    self.session.retire();
+    self.feeds.lock().iter().for_each(|(feed, _)| feed.forget_stored());
+}
+
+/// Drops the feeds that nobody asks for, and gives the ids of the rest.
     pub fn tidy(&self, idle: Duration) -> Vec<SourceId> {
         let mut feeds = self.feeds.lock();
         feeds.retain(|(feed, made)| {

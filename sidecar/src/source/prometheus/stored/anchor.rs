@@ -125,16 +125,15 @@ impl Feed {
         })?;
         let listing: Listing = serde_json::from_slice(&body).map_err(failed)?;
         let most = (anchor.series.len() / MOST_SUSPECTS.0).max(MOST_SUSPECTS.1);
-        let (mut builder, mut suspects, mut anchored) = (LabelsBuilder::default(), Vec::new(), 0);
+        let (mut builder, mut suspects, mut anchored, mut is_unsure) = (LabelsBuilder::default(), Vec::new(), 0, false);
         for series in listing.data {
             let pairs: BTreeMap<Text, Text> = serde_json::from_str(series.get()).map_err(failed)?;
             let labels = builder.fill(pairs.iter().map(|(name, value)| (name.0.as_bytes(), value.0.as_bytes())));
             // JSON shows bytes that are not UTF-8 as this character, so such a series cannot be told by its name.
-            if suspects.len() > most || pairs.values().any(|value| value.0.contains(char::REPLACEMENT_CHARACTER)) {
-                return Ok(None);
-            }
+            is_unsure |= suspects.len() > most || pairs.values().any(|value| value.0.contains(char::REPLACEMENT_CHARACTER));
             match anchor.series.binary_search(&labels.fingerprint()) {
                 Ok(_) => anchored += 1,
+Err(_) if is_unsure => {}
                 Err(_) => suspects.push(self.loader.intern_labels(labels)?),
             }
         }
@@ -142,7 +141,7 @@ impl Feed {
             return Err(Reason::Refused);
         }
         suspects.sort_unstable();
-        Ok(listing.warnings.is_empty().then_some(suspects))
+        Ok((!is_unsure && listing.warnings.is_empty()).then_some(suspects))
     }
 }
 
