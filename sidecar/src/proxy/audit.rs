@@ -18,6 +18,9 @@ use crate::model::{Reason, Result};
 
 /// Audits under way, most of them waiting for the data to settle.
 const MOST_PENDING: usize = 64;
+/// Building the panes and asking the store may take as long as so many asks of the store, or else this long.
+const PATIENCE_IN_ASKS: u32 = 20;
+const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 const FINDINGS_KEPT: usize = 100;
 /// A larger result is not compared.
 pub const LARGEST_RESULT: usize = 16 << 20;
@@ -70,28 +73,18 @@ pub enum Occasion {
     Shadowed,
 }
 
-struct Schedule {
+/// When the audits of one store are due.
+pub struct Schedule {
     /// Each answer takes its share off this.
     left: f64,
-    not_before: Instant,
+    /// When the last audit ended, and how much of the store's time it took.
+    last: (Instant, Duration),
     pending: usize,
 }
 
+#[derive(Default)]
 pub struct Auditor {
-    schedule: Mutex<Schedule>,
     findings: Mutex<VecDeque<Finding>>,
-}
-
-/// About 1. A fixed gap would always meet the same panel of a dashboard.
-fn gap() -> f64 {
-    0.5 + f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX)
-}
-
-impl Default for Auditor {
-    fn default() -> Self {
-        let schedule = Mutex::new(Schedule { left: gap(), not_before: Instant::now(), pending: 0 });
-        Self { schedule, findings: Mutex::default() }
-    }
 }
 
 impl Auditor {
@@ -99,30 +92,37 @@ impl Auditor {
     pub fn findings(&self) -> Vec<Finding> {
         self.findings.lock().iter().cloned().collect()
     }
+}
 
-    fn admits(&self, occasion: Occasion, share: f64, standing: &Mutex<Standing>) -> bool {
-        let mut schedule = self.schedule.lock();
-        schedule.left -= share;
+/// About 1. A fixed gap would always meet the same panel of a dashboard.
+fn gap() -> f64 {
+    0.5 + f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX)
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self { left: gap(), last: (Instant::now(), Duration::ZERO), pending: 0 }
+    }
+}
+
+impl Schedule {
+    fn admits(&mut self, occasion: Occasion, share: f64, standing: &Mutex<Standing>) -> bool {
+        self.left -= share;
+        let (ended, took) = self.last;
+        let has_rested = || (ended.elapsed() + took).mul_f64(share) >= took;
         let is_due = match occasion {
-            Occasion::Answered => {
-                share > 0.0 && schedule.left <= 0.0 && schedule.pending == 0 && schedule.not_before <= Instant::now()
-            }
-            Occasion::Shadowed => schedule.pending < MOST_PENDING,
+            Occasion::Answered => share > 0.0 && self.left <= 0.0 && self.pending == 0 && has_rested(),
+            Occasion::Shadowed => self.pending < MOST_PENDING,
         };
         let starts = is_due && standing.lock().start_audit();
         if starts {
-            (schedule.left, schedule.pending) = (gap(), schedule.pending + 1);
+            (self.left, self.pending) = (gap(), self.pending + 1);
         }
         starts
     }
 
-    fn finish(&self, occasion: Occasion, share: f64, took: Duration) {
-        let mut schedule = self.schedule.lock();
-        schedule.pending -= 1;
-        if occasion == Occasion::Answered {
-            let rest = Duration::try_from_secs_f64(took.as_secs_f64() * (1.0 / share - 1.0)).ok();
-            schedule.not_before = rest.and_then(|rest| Instant::now().checked_add(rest)).unwrap_or(schedule.not_before);
-        }
+    fn finish(&mut self, took: Duration) {
+        (self.pending, self.last) = (self.pending - 1, (Instant::now(), took));
     }
 }
 
@@ -133,23 +133,24 @@ pub fn consider<S: Subject>(
     occasion: Occasion,
     subject: impl FnOnce() -> S,
 ) {
-    let share = shared.control().audit;
-    if !shared.auditor.admits(occasion, share, standing) {
+    if !pace.audits.lock().admits(occasion, shared.control().audit, standing) {
         return;
     }
-    let audit = Audit { subject: subject().into(), pace: pace.clone(), took: Mutex::default() };
+    let store_time = standing.lock().store_time;
+    let audit = Audit { subject: subject().into(), pace: pace.clone(), store_time, took: Mutex::default() };
     let (shared, standing) = (shared.clone(), standing.clone());
     tokio::spawn(async move {
         let outcome = audit.run().await;
         audit.conclude(outcome, &shared, &standing).await;
         standing.lock().stop_audit();
-        shared.auditor.finish(occasion, share, *audit.took.lock());
+        audit.pace.audits.lock().finish(*audit.took.lock());
     });
 }
 
 struct Audit<S> {
     subject: Arc<S>,
     pace: Arc<Pace>,
+    store_time: Option<Duration>,
     took: Mutex<Duration>,
 }
 
@@ -173,11 +174,15 @@ impl<S: Subject> Audit<S> {
         let round = async {
             let Some(own) = self.subject.own().await? else { return Ok(None) };
             let (asked, stores) = (Instant::now(), self.subject.stores().await);
-            *self.took.lock() += asked.elapsed();
+            // The rest is time spent waiting for a session's client to pause.
+            *self.took.lock() += asked.elapsed().min(self.store_time.map_or(Duration::MAX, |usual| 2 * usual));
             let stores = Arc::new(stores?);
             Ok(Some((stores.clone(), self.compare(stores, own.into()).await?)))
         };
-        self.pace.in_background(round).await
+        let patience = LEAST_PATIENCE.max(self.store_time.unwrap_or_default() * PATIENCE_IN_ASKS);
+        self.pace
+            .in_background(async { tokio::time::timeout(patience, round).await.unwrap_or(Err(Reason::Cancelled)) })
+            .await
     }
 
     async fn compare(&self, stores: Arc<S::Answer>, other: Arc<S::Answer>) -> Result<Agreement> {
@@ -186,8 +191,10 @@ impl<S: Subject> Audit<S> {
     }
 
     async fn conclude(&self, outcome: Result<Option<Agreement>>, shared: &Shared, standing: &Mutex<Standing>) {
+        let failure = outcome.as_ref().err().copied();
         let (verdict, cause, drops_panes) = match outcome {
-            Ok(None) => return,
+            Ok(None) | Err(Reason::SwitchedOff | Reason::Excluded) => return,
+            Err(_) if shared.ended.is_cancelled() => return,
             Ok(Some(Agreement::Same)) => (Verdict::Agreed, "", false),
             Ok(Some(Agreement::Different(difference))) => (Verdict::Disagreed, difference.what, true),
             // Building the panes once more rules them out as the cause.
@@ -196,8 +203,13 @@ impl<S: Subject> Audit<S> {
             Err(reason) => (Verdict::Undecided, reason.name(), false),
         };
         let query = self.subject.text();
-        if drops_panes { self.subject.drop_panes(); }
-if verdict == Verdict::Disagreed {
+        if let (Verdict::Undecided, Some(reason)) = (verdict, failure) {
+            standing.lock().audit_failed(reason);
+        }
+        if drops_panes {
+            self.subject.drop_panes();
+        }
+        if verdict == Verdict::Disagreed {
             tracing::error!(query, differs = cause, "an answer disagreed with the store's, so its plan is retired");
             standing.lock().disagreed();
             // Stored copies would bring the same panes back.
@@ -205,7 +217,7 @@ if verdict == Verdict::Disagreed {
                 tracing::warn!("the stored panes could not be removed: {error}");
             }
         }
-        
+
         shared.metrics.count_audit(verdict.into());
         let mut findings = shared.auditor.findings.lock();
         findings.truncate(FINDINGS_KEPT - 1);
@@ -220,19 +232,20 @@ mod tests {
 
     #[test]
     fn audits_keep_to_their_share_of_answers_and_of_time() {
-        let (auditor, standing) = (Auditor::default(), Mutex::new(Standing::default()));
-        let audits = |answers: usize, took: Duration| {
+        let (mut schedule, standing) = (Schedule::default(), Mutex::new(Standing::default()));
+        let mut audits = |share: f64, took: Duration| {
             let audit = |_: &usize| {
-                let starts = auditor.admits(Occasion::Answered, 0.01, &standing);
+                let starts = schedule.admits(Occasion::Answered, share, &standing);
                 if starts {
                     standing.lock().stop_audit();
-                    auditor.finish(Occasion::Answered, 0.01, took);
+                    schedule.finish(took);
                 }
                 starts
             };
-            (0..answers).filter(audit).count()
+            (0..10_000).filter(audit).count()
         };
-        assert!((66..=200).contains(&audits(10_000, Duration::ZERO)));
-        assert_eq!(audits(10_000, Duration::from_secs(10)), 1);
+        assert!((66..=200).contains(&audits(0.01, Duration::ZERO)));
+        assert_eq!(audits(0.01, Duration::from_secs(10)), 1);
+        assert!(audits(1.0, Duration::from_secs(10)) >= 5000);
     }
 }

@@ -1,12 +1,18 @@
 //! What it takes to pass a request on unchanged, and to look into its body first.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{CONNECTION, HOST};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::time::Sleep;
 
 use super::Response;
 use super::headers::{ACCURACY, MODE, Route};
@@ -14,6 +20,10 @@ use crate::model::{Reason, Reservation};
 use crate::panes::PaneStore;
 use crate::source::upstream::{Identity, Upstream};
 
+/// Past this length a reply grows the buffers between the store and a slow client, up to the second of these.
+const SHORT_REPLY: u64 = 48 << 10;
+const STREAM_BYTES: usize = 2 << 20;
+const ROOM_RETRY: Duration = Duration::from_millis(20);
 /// Headers that are about one connection.
 const HOP_BY_HOP: [&str; 8] =
     ["connection", "expect", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"];
@@ -37,7 +47,7 @@ fn for_the_store(mut headers: HeaderMap) -> HeaderMap {
 
 /// `failure` words an error of Transom's own as the store's clients expect one.
 pub async fn pass_on(
-    upstream: &Upstream,
+    (upstream, store): (&Upstream, &Arc<PaneStore>),
     head: Parts,
     body: Option<reqwest::Body>,
     identity: Identity,
@@ -53,7 +63,7 @@ pub async fn pass_on(
         Ok(reply) => {
             let mut response = Response::from(reply);
             remove_hop_by_hop(response.headers_mut());
-            response
+            budgeted(response, store)
         }
         Err(error) => {
             let error = anyhow::Error::from(error.without_url());
@@ -67,6 +77,45 @@ pub async fn pass_on(
 
 pub fn streamed(body: Incoming) -> Option<reqwest::Body> {
     (!body.is_end_stream()).then(|| reqwest::Body::wrap(body))
+}
+
+/// Has a reply that turns out to be long wait for room in the budget before more of it is read.
+fn budgeted(reply: Response, store: &Arc<PaneStore>) -> Response {
+    if reply.body().size_hint().upper().is_some_and(|length| length <= SHORT_REPLY) {
+        return reply;
+    }
+    let store = store.clone();
+    reply.map(|body| reqwest::Body::wrap(Budgeted { body, store, passed: 0, room: None, pause: None }))
+}
+
+struct Budgeted {
+    body: reqwest::Body,
+    store: Arc<PaneStore>,
+    passed: u64,
+    room: Option<Reservation>,
+    pause: Option<Pin<Box<Sleep>>>,
+}
+
+impl Body for Budgeted {
+    type Data = Bytes;
+    type Error = reqwest::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<reqwest::Result<Frame<Bytes>>>> {
+        while self.passed > SHORT_REPLY && self.room.is_none() {
+            if let Some(pause) = &mut self.pause {
+                ready!(pause.as_mut().poll(context));
+            }
+            self.room = self.store.reserve(STREAM_BYTES).ok();
+            self.pause = self.room.is_none().then(|| Box::pin(tokio::time::sleep(ROOM_RETRY)));
+        }
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        self.passed += frame.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum::<u64>();
+        Poll::Ready(frame)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
 }
 
 /// It counts against the budget for as long as anyone has it.

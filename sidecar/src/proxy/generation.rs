@@ -53,6 +53,7 @@ impl Generation {
 
     pub fn stop(&self) {
         self.upkeep.lock().abort_all();
+        self.shared.ended.cancel();
     }
 
     /// Ends this generation, once `next` takes all new requests.

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use tokio_util::sync::CancellationToken;
 
 pub use self::plans::COSTLY;
 use crate::archive::Archive;
@@ -46,6 +47,8 @@ pub struct Shared {
     auditor: Arc<audit::Auditor>,
     journal: Arc<journal::Journal>,
     plans: plans::Plans,
+    /// Cancelled once another generation has taken over.
+    ended: CancellationToken,
 }
 
 impl Shared {
@@ -65,7 +68,8 @@ impl Shared {
         };
         let journal = earlier.map_or_else(|| journal::Journal::new(metrics.clone()), |it| it.journal.clone());
         let archive = Archive::open(&config.storage, &config.data_dir, store.clone(), metrics.archive.clone())?.into();
-        let (max_staleness, accuracy, plans) = (config.max_staleness, config.accuracy.clone(), Default::default());
+        let (max_staleness, accuracy, (plans, ended)) =
+            (config.max_staleness, config.accuracy.clone(), Default::default());
         Ok(Arc::new(Self {
             store,
             archive,
@@ -77,6 +81,7 @@ impl Shared {
             auditor,
             journal,
             plans,
+            ended,
         }))
     }
 

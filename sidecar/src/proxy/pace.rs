@@ -7,7 +7,10 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::Shared;
+use super::audit::Schedule;
 use super::plans::Standing;
+use crate::config::Operation;
 use crate::model::{Reason, Result};
 
 /// Builds that a client waits for, because it has asked to.
@@ -19,6 +22,8 @@ const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_sec
 
 /// The pace of one store.
 pub struct Pace {
+    shared: Arc<Shared>,
+    pub audits: Mutex<Schedule>,
     awaited: Semaphore,
     background: Semaphore,
     queue: Semaphore,
@@ -31,10 +36,10 @@ struct Backoff {
 }
 
 impl Pace {
-    pub fn new(in_background_at_once: usize) -> Arc<Self> {
+    pub fn new(shared: &Arc<Shared>, in_background_at_once: usize) -> Arc<Self> {
         let [awaited, background, queue] = [AWAITED_AT_ONCE, in_background_at_once, MOST_QUEUED].map(Semaphore::new);
         let backoff = Mutex::new(Backoff { until: Instant::now(), next_pause: PAUSES.0 });
-        Arc::new(Self { awaited, background, queue, backoff })
+        Arc::new(Self { shared: shared.clone(), audits: Mutex::default(), awaited, background, queue, backoff })
     }
 
     pub async fn awaited(&self) -> Result<SemaphorePermit<'_>> {
@@ -49,8 +54,12 @@ impl Pace {
         }
     }
 
-    /// Runs `work`, which nobody waits for, once it has a turn and the store is well.
+    /// Runs `work`, which nobody waits for, once it has a turn and the store is well. It ends with its generation.
     pub async fn in_background<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.shared.ended.run_until_cancelled(self.in_turn(work)).await.unwrap_or(Err(Reason::Cancelled))
+    }
+
+    async fn in_turn<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let _place = self.queue.try_acquire().map_err(|_| Reason::OverBudget)?;
         let _turn = self.background.acquire().await;
         loop {
@@ -60,6 +69,7 @@ impl Pace {
             }
             tokio::time::sleep_until(until.into()).await;
         }
+        (self.shared.control().mode != Operation::Forward).then_some(()).ok_or(Reason::SwitchedOff)?;
         let outcome = work.await;
         let mut backoff = self.backoff.lock();
         match outcome {

@@ -22,6 +22,7 @@ const MOST_SHAPES: u64 = 8192;
 const PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(600));
 /// A plan that has disagreed with the store is left alone for this long, doubling each time up to the second.
 const BANS: (Duration, Duration) = (Duration::from_secs(600), Duration::from_secs(86_400));
+const DOUBT_LASTS: Duration = Duration::from_secs(3600);
 /// A choice is made again after this long, since the data and the other plans change.
 const CHOICE_LASTS: Duration = Duration::from_secs(300);
 
@@ -37,7 +38,9 @@ pub struct Standing {
     paused: Option<(Reason, Instant)>,
     is_warming: bool,
     is_audited: bool,
-    was_doubted: bool,
+    next_audit: Option<Instant>,
+    failed_audits: u32,
+    doubted: Option<Instant>,
     disagreements: u32,
     /// Until when an audit has retired the plan.
     banned: Option<Instant>,
@@ -69,16 +72,28 @@ impl Standing {
 
     /// Whether to audit the plan now. If so, `stop_audit` must follow.
     pub fn start_audit(&mut self) -> bool {
-        self.ban().is_none() && !std::mem::replace(&mut self.is_audited, true)
+        self.ban().is_none()
+            && self.next_audit.is_none_or(|at| at <= Instant::now())
+            && !std::mem::replace(&mut self.is_audited, true)
     }
 
     pub fn stop_audit(&mut self) {
         self.is_audited = false;
     }
 
-    /// Notes a difference that a tie may explain. Returns whether it is the first.
+    /// An audit that got no answer from one side is not tried again at every ask.
+    pub fn audit_failed(&mut self, reason: Reason) {
+        if reason != Reason::Cold {
+            (self.next_audit, self.failed_audits) =
+                (Some(Instant::now() + pause(self.failed_audits)), self.failed_audits + 1);
+        }
+    }
+
+    /// Notes a difference that a tie may explain. Returns whether it is the first in a while.
     pub fn doubt(&mut self) -> bool {
-        !std::mem::replace(&mut self.was_doubted, true)
+        let is_first = self.doubted.is_none_or(|at| at.elapsed() > DOUBT_LASTS);
+        self.doubted = if is_first { Some(Instant::now()) } else { self.doubted };
+        is_first
     }
 
     pub fn disagreed(&mut self) {

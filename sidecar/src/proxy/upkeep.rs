@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::pace::Pace;
 use super::{Shared, off_thread};
-use crate::config::Operation;
 use crate::model::{Reason, Result};
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
@@ -12,14 +12,14 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 /// Runs until it is dropped. Each declared query is asked often enough that it never retires. `tidy` may block.
 pub async fn keep_up<'a, F: Future<Output = Result<()>>>(
-    shared: &Arc<Shared>,
+    (shared, pace): (&Arc<Shared>, &Pace),
     idle: Duration,
     declared: Vec<&'a str>,
     ask: impl Fn(&'a str) -> F,
     tidy: impl Fn() + Clone + Send + 'static,
 ) {
     let warming = futures_util::future::join_all(
-        declared.into_iter().map(|text| keep_warm(shared, text, idle / 2, &ask)).collect::<Vec<_>>(),
+        declared.into_iter().map(|text| keep_warm(pace, text, idle / 2, &ask)).collect::<Vec<_>>(),
     );
     let tidying = async {
         loop {
@@ -38,18 +38,15 @@ pub async fn keep_up<'a, F: Future<Output = Result<()>>>(
 }
 
 async fn keep_warm<'a, F: Future<Output = Result<()>>>(
-    shared: &Shared,
+    pace: &Pace,
     text: &'a str,
     usual: Duration,
     ask: &impl Fn(&'a str) -> F,
 ) {
     let mut retry = FIRST_RETRY;
     loop {
-        if shared.control().mode == Operation::Forward {
-            tokio::time::sleep(FIRST_RETRY).await;
-            continue;
-        }
-        match ask(text).await {
+        match pace.in_background(ask(text)).await {
+            Err(Reason::SwitchedOff | Reason::Cancelled) => retry = FIRST_RETRY,
             Ok(()) | Err(Reason::Excluded) => retry = usual,
             Err(reason) => tracing::warn!(query = text, reason = reason.name(), "a declared query has no panes yet"),
         }

@@ -1,11 +1,16 @@
 //! How long a run may wait for the store. Past that, forwarding is quicker.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use crate::model::{Reason, Result};
+
+/// How soon a wait notices that its client has left.
+const GLANCE: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Default)]
 pub struct Allowance {
@@ -14,6 +19,29 @@ pub struct Allowance {
     /// A read that is still going then is broken off.
     pub gives_up: Option<Instant>,
     pub cancelled: CancellationToken,
+    /// How many other runs wait for the load that this is for. While any does, the load is not cancelled.
+    pub awaited_by: Option<Arc<AtomicUsize>>,
+}
+
+/// Lets one run at a time load a source's panes, so that the others find them loaded.
+#[derive(Default)]
+pub struct Turn {
+    held: Mutex<()>,
+    waiting: Arc<AtomicUsize>,
+}
+
+impl Turn {
+    pub fn take(&self, allowance: &Allowance) -> Result<MutexGuard<'_, ()>> {
+        self.waiting.fetch_add(1, Relaxed);
+        let held = allowance.lock(&self.held);
+        self.waiting.fetch_sub(1, Relaxed);
+        held
+    }
+
+    /// The allowance for a load by whoever has the turn.
+    pub fn for_load(&self, allowance: &Allowance) -> Allowance {
+        Allowance { awaited_by: Some(self.waiting.clone()), ..allowance.clone() }
+    }
 }
 
 impl Allowance {
@@ -23,10 +51,33 @@ impl Allowance {
     }
 
     pub fn check(&self) -> Result<()> {
-        if self.cancelled.is_cancelled() { Err(Reason::Cancelled) } else { Ok(()) }
+        let is_awaited = || self.awaited_by.as_ref().is_some_and(|others| others.load(Relaxed) > 0);
+        if self.cancelled.is_cancelled() && !is_awaited() { Err(Reason::Cancelled) } else { Ok(()) }
+    }
+
+    /// Runs `work` until nobody wants it any more.
+    pub async fn while_wanted<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let abandoned = async {
+            self.cancelled.cancelled().await;
+            while self.check().is_ok() {
+                tokio::time::sleep(GLANCE).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = abandoned => Err(Reason::Cancelled),
+            done = work => Ok(done),
+        }
     }
 
     pub fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Result<MutexGuard<'a, T>> {
-        self.until.map_or_else(|| Some(mutex.lock()), |until| mutex.try_lock_until(until)).ok_or(Reason::Cold)
+        loop {
+            let left = self.until.map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
+            match mutex.try_lock_for(left.min(GLANCE)) {
+                Some(held) => return Ok(held),
+                None if left <= GLANCE => return Err(Reason::Cold),
+                None => self.check()?,
+            }
+        }
     }
 }

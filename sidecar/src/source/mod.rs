@@ -8,4 +8,4 @@ pub mod prometheus;
 pub mod sql;
 pub mod upstream;
 
-pub use allowance::Allowance;
+pub use allowance::{Allowance, Turn};

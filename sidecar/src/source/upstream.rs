@@ -18,6 +18,8 @@ use crate::archive::ScopeKey;
 
 /// The store serves ten remote reads at once, and others may need some.
 const READS_AT_ONCE: usize = 4;
+/// Each may keep a buffer of 400 kB.
+const IDLE_CONNECTIONS: usize = 64;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long it stays known whether the store checks credentials.
 const GUARD_KNOWN_FOR: Duration = Duration::from_secs(1);
@@ -132,7 +134,8 @@ impl Upstream {
             let builder = Client::builder()
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(CONNECT_TIMEOUT)
-                .http1_only();
+                .http1_only()
+                .pool_max_idle_per_host(IDLE_CONNECTIONS);
             let roots = authorities.map(reqwest::Certificate::from_pem_bundle).transpose().context("`ca_file`")?;
             anyhow::ensure!(
                 roots.as_ref().is_none_or(|roots| !roots.is_empty()),

@@ -52,8 +52,9 @@ pub fn check_reads_only(Query { store, text, .. }: &Query) -> anyhow::Result<()>
             bail!("it may write: it has {}", this.to_uppercase());
         }
         // PostgreSQL reads `(x).f` as `f(x)`.
-let is_call = tokens.get(place + 1) == Some(&Token::LParen) || tokens[..place].ends_with(&[Token::RParen, Token::Period]);
-if let (Token::Word(word), true) = (token, is_call) {
+        let is_call =
+            tokens.get(place + 1) == Some(&Token::LParen) || tokens[..place].ends_with(&[Token::RParen, Token::Period]);
+        if let (Token::Word(word), true) = (token, is_call) {
             let name = word.value.to_lowercase();
             ensure!(!EFFECTS.split(' ').any(|start| name.starts_with(start)), "it may write: it calls {name}");
         }
@@ -70,11 +71,11 @@ mod tests {
     }
 
     #[test]
-fn a_call_that_is_written_as_a_field_counts() {
-    assert!(!reads_only(Store::Postgres, "SELECT (pid).pg_terminate_backend FROM pg_stat_activity"));
-}
+    fn a_call_that_is_written_as_a_field_counts() {
+        assert!(!reads_only(Store::Postgres, "SELECT (pid).pg_terminate_backend FROM pg_stat_activity"));
+    }
 
-#[test]
+    #[test]
     fn what_may_write_is_refused() {
         for store in [Store::ClickHouse, Store::Postgres] {
             for text in [

@@ -122,6 +122,9 @@ fn rows_that_take_the_place_of_as_many_others_show() -> Result<()> {
     after(&pair, &[&corrected(900_000), merge])?;
     let deduplicate = format!("{merge} DEDUPLICATE BY host, time");
     after(&pair, &[&corrected(800_000), &deduplicate])?;
+    // One part loses a row, and another part has a new one for the same second.
+    after(&pair, &[&corrected(750_000)])?;
+    after(&pair, &[&deduplicate, &corrected(740_000)])?;
     // The merged part also grows, and in the second case by way of a merge that is never seen.
     after(&pair, &[&corrected(700_000), &insert(SECONDS, 9), &deduplicate])?;
     after(&pair, &[&corrected(600_000), &deduplicate, &insert(SECONDS + 9, 9), merge]).map(drop)

@@ -99,7 +99,8 @@ fn an_excluded_table_is_not_watched() -> Result<()> {
 fn shadow_mode_compares_for_clients_that_connect_for_each_query() -> Result<()> {
     let site = Site::start(Product::Postgres, config().table("[control]\nmode = 'shadow'"))?;
     until("an audit agrees", || {
-        Session::open(Address::of(&site.transom)?, "postgres", "secret", &[("transom.mode", "wait")])?.run(&sql("usage"))?;
+        Session::open(Address::of(&site.transom)?, "postgres", "secret", &[("transom.mode", "wait")])?
+            .run(&sql("usage"))?;
         Ok(site.metric("audits_total", "\"agreed")? > 0.0)
     })
 }

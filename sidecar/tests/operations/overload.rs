@@ -2,8 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -162,7 +162,12 @@ fn a_client_that_leaves_does_not_cancel_a_load_that_another_awaits() -> Result<(
                 seen.lock().unwrap().push(request.body().clone());
                 until("the test lets go", || Ok(!held.load(Relaxed)))?;
             } else if is_load(request) {
-                seen.lock().unwrap().iter().all(|first| first != request.body()).then_some(()).context("loaded twice")?;
+                seen.lock()
+                    .unwrap()
+                    .iter()
+                    .all(|first| first != request.body())
+                    .then_some(())
+                    .context("loaded twice")?;
             }
             Ok(())
         };

@@ -167,7 +167,8 @@ impl Site {
     /// Asks until an audit has come to this verdict.
     pub fn await_audit(&mut self, name: &str, verdict: &str) -> Result<()> {
         let audited = eventually(secs(30), || {
-            drop(self.try_ask(name)?); std::thread::sleep(transom_harness::millis(100));
+            drop(self.try_ask(name)?);
+            std::thread::sleep(transom_harness::millis(100));
             (self.metric("audits_total", verdict)? > 0.0).then_some(()).context("no such verdict")
         });
         audited.with_context(|| self.transom.admin.get("/-/audits").map(|page| page.text()).unwrap_or_default())

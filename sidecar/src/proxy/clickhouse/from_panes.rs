@@ -98,8 +98,10 @@ impl Proxy {
             // A session is asked in every time, which also keeps it from timing out. Only one that has changed nothing
             // sees what its caller's panes hold.
             let (Opened { session, scope, id }, request) = (&*opened, &own.request);
+            // A probe that was given up would keep the session locked against the forwarded query.
+            let patient = Allowance { cancelled: terms.allowance.cancelled.clone(), ..Allowance::default() };
             if !request.session.is_empty()
-                && Profile::read(&session.line, &request.session, &terms.allowance)?.0 != session.profile
+                && Profile::read(&session.line, &request.session, &patient)?.0 != session.profile
             {
                 return Ok(None);
             }

@@ -75,7 +75,7 @@ impl Proxy {
         let scopes = scopes.time_to_idle(config.idle).build_with_hasher(Default::default());
         let declared = Declared::all(queries, &ClickHouse::default(), &shared)?;
         let keeper = Keeper::new(&shared, "clickhouse", &declared, config.idle);
-        Ok(Arc::new(Self { shared, keeper, pace: Pace::new(BUILDS_AT_ONCE), server, scopes, declared }))
+        Ok(Arc::new(Self { pace: Pace::new(&shared, BUILDS_AT_ONCE), shared, keeper, server, scopes, declared }))
     }
 
     pub async fn handle(self: Arc<Self>, request: http::Request<Incoming>, peer: IpAddr) -> Response {
@@ -197,7 +197,7 @@ impl Proxy {
         reason: Reason,
     ) -> (Route, Response) {
         let failure = |status, cause: &str| response(status, TEXT, format!("{cause}\n"));
-        forward::pass_on(&self.server.upstream, head, body, identity, reason, failure).await
+        forward::pass_on((&self.server.upstream, &self.shared.store), head, body, identity, reason, failure).await
     }
 }
 

@@ -34,7 +34,7 @@ impl Proxy {
                 opened.session.tidy();
             }
         };
-        upkeep::keep_up(&self.shared, self.server.idle, texts, ask, tidy).await
+        upkeep::keep_up((&self.shared, &self.pace), self.server.idle, texts, ask, tidy).await
     }
 
     /// Plans a query as the server would, and prints the choice. No panes are filled.

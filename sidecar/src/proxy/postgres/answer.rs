@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
@@ -53,7 +54,8 @@ pub struct Asking {
 impl Asking {
     /// Whether the store is running a query that only lacked panes, and so writes nothing.
     pub fn is_reading(&self) -> bool {
-        self.forwarded.as_ref().is_some_and(|forwarded| forwarded.asked.is_some() && forwarded.reason == Reason::Cold)
+        let cold = self.forwarded.as_ref().filter(|forwarded| forwarded.reason == Reason::Cold);
+        cold.and_then(|cold| cold.asked.as_ref()).is_some_and(|asked| asked.is_lowered.load(Relaxed))
     }
 
     pub fn is_warming(&self) -> bool {
@@ -91,7 +93,7 @@ impl Session {
         match outcome {
             Outcome::Answered { instead, rows, route } => {
                 if let (Route::Panes(None), Some(asked)) = (&route, asked) {
-                    self.proxy.consider_audit(asked, Occasion::Answered);
+                    self.proxy.consider_audit(asked, Occasion::Answered, None);
                 }
                 passage.end(&route, true);
                 self.relay.answer(len, instead, rows, route)
@@ -180,7 +182,7 @@ impl Session {
                 drop(warming);
             });
         } else if asked.ask.is_worth_shadowing(reason) {
-            self.proxy.consider_audit(asked, Occasion::Shadowed);
+            self.proxy.consider_audit(asked, Occasion::Shadowed, Some(self.asking.warmings.clone()));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One try at answering a request from panes. It blocks, and the session runs its errands meanwhile.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
@@ -46,6 +47,8 @@ pub struct Asked {
     pub visit: Arc<Visit>,
     pub view: Arc<View>,
     pub is_usual: bool,
+    /// Set once the query is known to call nothing that could write.
+    pub is_lowered: Arc<AtomicBool>,
 }
 
 pub enum Outcome {
@@ -148,8 +151,11 @@ impl Attempt {
         is_same.then_some((probe, described)).ok_or(Reason::Unsupported)
     }
 
-    fn reply(&self, Asked { ask, scope, view, .. }: &Asked, described: &Rows, terms: &Terms) -> Result<(Bytes, Route)> {
-        let Answer { table, guarantee, .. } = scope.answer(ask, &scope.lower(ask, terms)?, terms)?;
+    fn reply(&self, asked: &Asked, described: &Rows, terms: &Terms) -> Result<(Bytes, Route)> {
+        let Asked { ask, scope, view, is_lowered, .. } = asked;
+        let lowered = scope.lower(ask, terms)?;
+        is_lowered.store(true, Relaxed);
+        let Answer { table, guarantee, .. } = scope.answer(ask, &lowered, terms)?;
         let _room = self.proxy.shared.store.reserve(2 * table.bytes())?;
         let (fields, mut out) = (Field::all(&described.description).ok_or(Reason::StoreError)?, BytesMut::new());
         if let Some(guarantee) = &guarantee {
@@ -168,9 +174,13 @@ impl Attempt {
 }
 
 impl Proxy {
-    pub(super) fn consider_audit(&self, asked: Asked, occasion: Occasion) {
+    /// `warming` keeps the session open after its client has left.
+    pub(super) fn consider_audit(&self, asked: Asked, occasion: Occasion, warming: Option<Arc<()>>) {
         let (ask, _inside) = (asked.ask.clone(), self.postgres.runtime.enter());
-        let open = move || Ok((asked.scope.clone(), asked.at_leisure()));
+        let open = move || {
+            let _held = &warming;
+            Ok((asked.scope.clone(), asked.at_leisure()))
+        };
         let subject = || Audited::new(&ask, self.shared.max_staleness, open);
         audit::consider(&self.shared, (&self.pace, &ask.standing), occasion, subject);
     }
@@ -195,6 +205,6 @@ impl Proxy {
         let is_forced = ask.standing.lock().is_forced;
         let visit = Arc::new(Visit { line, text, now, wrote, is_forced, tables: tables.into() });
         view.welcome(&visit);
-        Ok(Asked { ask, scope, visit, view, is_usual: !is_forced })
+        Ok(Asked { ask, scope, visit, view, is_usual: !is_forced, is_lowered: Arc::default() })
     }
 }

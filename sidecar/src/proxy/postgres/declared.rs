@@ -34,8 +34,9 @@ impl Proxy {
             tokio::select! {
                 done = &mut working => return Ok(done?),
                 Some(Errand { batch, reply, .. }) = errands.recv() => {
-                    let replies = session.exchange(&batch).await?;
-                    drop(reply.send(self.shared.store.reserve(replies.size).map(|memory| (replies, memory))));
+                    let mut memory = self.shared.store.reserve(0).ok().context("`memory` is used up")?;
+                    let replies = session.exchange_within(&batch, |size| memory.grow_to(2 * size).is_ok()).await?;
+                    drop(reply.send(Ok((replies, memory))));
                 }
             }
         }
@@ -63,7 +64,7 @@ impl Proxy {
             tracing::warn!("{error:#}");
             Reason::StoreError
         };
-        match self.pace.in_background(async { building.await.map_err(failed)? }).await {
+        match building.await.map_err(failed)? {
             Err(Reason::Refused) => Ok(()),
             outcome => outcome,
         }

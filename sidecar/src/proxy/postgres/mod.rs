@@ -112,7 +112,7 @@ impl Proxy {
         let (scopes, idle) = (scopes.time_to_idle(config.idle).build(), config.idle);
         let declared = Declared::all(queries, &crate::sql::postgres::Postgres, &shared)?;
         let (gate, (sessions, leaving)) = (Gate { clients: config.clients.clone() }, Default::default());
-        let lingering = Semaphore::new(1);
+        let (lingering, pace) = (Semaphore::new(1), Pace::new(&shared, BUILDS_AT_ONCE));
         Ok(Arc::new(Self {
             keeper: Keeper::new(&shared, "postgres", &declared, idle),
             shared,
@@ -129,7 +129,7 @@ impl Proxy {
             sessions,
             successor: OnceLock::new(),
             address: config.upstream.to_string(),
-            pace: Pace::new(BUILDS_AT_ONCE),
+            pace,
             lingering,
             leaving,
         }))
@@ -139,7 +139,14 @@ impl Proxy {
     pub async fn keep_up(self: Arc<Self>) {
         self.keeper.load().await;
         let (texts, proxy) = (self.declared.iter().map(|declared| &*declared.statement.text).collect(), self.clone());
-        upkeep::keep_up(&self.shared, self.idle, texts, |text| self.build_declared(text), move || proxy.tidy()).await
+        upkeep::keep_up(
+            (&self.shared, &self.pace),
+            self.idle,
+            texts,
+            |text| self.build_declared(text),
+            move || proxy.tidy(),
+        )
+        .await
     }
 
     fn tidy(&self) {
@@ -228,11 +235,11 @@ impl Proxy {
     }
 
     /// Ends Transom's own sessions in the databases that a statement names. They start again with the next query that needs them.
-    fn leave_databases(&self, statement: &str) -> Vec<String> {
+    fn leave_databases(&self, statement: &str) -> Vec<Place> {
         let statement = statement.to_lowercase();
         self.leaving.notify_waiters();
         let is_named = |place: &Place, _: &mut _| statement.contains(&place.database.to_lowercase());
-        self.postgres.watches.lock().extract_if(is_named).map(|(place, _)| place.database).collect()
+        self.postgres.watches.lock().extract_if(is_named).map(|(place, _)| place).collect()
     }
 }
 

@@ -23,10 +23,14 @@ use crate::source::postgres::wire::{write, write_report};
 const LULLS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(640));
 /// How long a session may outlast its client to finish building panes.
 const LINGER: Duration = Duration::from_secs(120);
+/// How long a read may wait behind a statement that Transom knows nothing of.
+const AWAY: Duration = Duration::from_secs(3);
 const LAST_WORDS: Duration = Duration::from_secs(5);
 const SLOT_DROPS_WITHIN: Duration = Duration::from_secs(1);
 const OWN_SLOTS: &str = "SELECT 1 FROM pg_catalog.pg_replication_slots
     WHERE database OPERATOR(pg_catalog.=) $1 AND pg_catalog.starts_with(slot_name, 'transom_')";
+const END_SLOTS: &str = "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots
+    WHERE database = current_database() AND temporary AND starts_with(slot_name, 'transom_')";
 /// Gives up what others could be waiting for, and tells whether the session takes a place that is rationed.
 const LET_GO: &str = "UNLISTEN *; DISCARD TEMP; SELECT pg_catalog.pg_advisory_unlock_all(), rolconnlimit, datconnlimit
     FROM pg_catalog.pg_roles, pg_catalog.pg_database
@@ -100,6 +104,9 @@ impl Session {
                 () = async { tokio::time::sleep(lull).await }, if wants_lull => {
                     let is_in_transaction = self.relay.traffic.status != b'I';
                     self.waiting.retain(|errand| !is_in_transaction && !errand.is_overdue());
+                    // Other sessions may be waiting for the same panes, and this statement may be waiting for them.
+                    let is_away = !self.relay.traffic.is_quiet() && !self.asking.is_reading();
+                    self.waiting.retain(|errand| !is_away || errand.made.elapsed() < AWAY);
                     let is_silent = |at: Instant| is_stopping || at.elapsed() >= lull;
                     if !self.relay.is_idle() || !self.relay.traffic.finished.is_none_or(is_silent) {
                         continue;
@@ -117,10 +124,14 @@ impl Session {
 
     async fn prepare_for(&mut self, interest: Interest, len: usize) -> io::Result<()> {
         if interest == Interest::Database {
-            for database in
-                self.proxy.latest().leave_databases(&String::from_utf8_lossy(&self.relay.client.input[..len]))
-            {
-                self.await_no_slot(&database).await?;
+            let proxy = self.proxy.latest().clone();
+            for place in proxy.leave_databases(&String::from_utf8_lossy(&self.relay.client.input[..len])) {
+                // A slot that is still being made does not notice that its session has closed.
+                let end_slots = async {
+                    proxy.postgres.upstream.log_in(&place, &[]).await?.run(Batch::default().query(END_SLOTS)).await
+                };
+                drop(tokio::time::timeout(SLOT_DROPS_WITHIN, end_slots).await);
+                self.await_no_slot(&place.database).await?;
             }
         } else if self.relay.traffic.status != b'E' {
             // As settings of the store's, the labels can be read in any way that a client reads settings.

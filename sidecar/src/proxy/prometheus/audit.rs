@@ -79,7 +79,12 @@ impl Subject for Audited {
     async fn stores(&self) -> Result<Self::Answer> {
         let scope = self.proxy.scope(&self.ask.caller, false).await?;
         let reply = self.proxy.ask_store(&scope.session, &self.ask.params).await?;
-        if reply.status == StatusCode::OK { self.hold(reply.body) } else { Err(Reason::StoreError) }
+        // These are verdicts on the query. Others say that the store is unwell.
+        if matches!(reply.status, StatusCode::OK | StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY) {
+            self.hold(reply.body)
+        } else {
+            Err(Reason::StoreError)
+        }
     }
 
     fn compare(&self, stores: &Self::Answer, other: &Self::Answer) -> Agreement {
@@ -88,6 +93,6 @@ impl Subject for Audited {
 
     fn drop_panes(&self) {
         self.proxy.scopes.get(&self.ask.caller).inspect(|scope| scope.disown());
-self.proxy.scopes.close(&self.ask.caller);
+        self.proxy.scopes.close(&self.ask.caller);
     }
 }

@@ -95,7 +95,7 @@ impl Proxy {
         let allowance = {
             let until = (patience == Patience::BeatsTheStore).then(|| ask.arrived + loading);
             let gives_up = until.map(|until| until + loading + SLOW_READ).into_iter().chain(deadline).min();
-            Allowance { until, gives_up, cancelled }
+            Allowance { until, gives_up, cancelled, awaited_by: None }
         };
         let opened = sources.open(ask.arrived, &allowance)?;
 

@@ -82,7 +82,11 @@ impl Known {
         let allowed = record.store_time.filter(|_| patience == Patience::BeatsTheStore);
         let until = allowed.and_then(|time| ask.arrived.checked_add(time.mul_f64(RESTORING_SHARE)));
         let feeds: Vec<Selector> = record.feeds(dialect(Some(scope)));
-        let outcome = scope.restore(&feeds, reads, &Allowance { until, gives_up: until, cancelled: cancelled.clone() });
+        let outcome = scope.restore(
+            &feeds,
+            reads,
+            &Allowance { until, gives_up: until, cancelled: cancelled.clone(), awaited_by: None },
+        );
         self.tried(ask, outcome);
         outcome
     }

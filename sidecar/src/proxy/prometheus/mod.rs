@@ -98,7 +98,7 @@ impl Proxy {
         let parsed = Cache::builder().max_capacity(shared.store.capacity() as u64 / PARSED.0).weigher(weigh);
         let parsed = parsed.eviction_policy(EvictionPolicy::lru()).build_with_hasher(Default::default());
         let declared = Declared::all(queries, &shared.plugins)?;
-        let (scopes, pace) = (Scopes::new(prometheus.clone()), Pace::new(BUILDS_AT_ONCE));
+        let (scopes, pace) = (Scopes::new(prometheus.clone()), Pace::new(&shared, BUILDS_AT_ONCE));
         let known = Known::new(&shared.archive, &config.upstream.to_string(), config.idle);
         let proxy = Arc::new(Self { scopes, receiver, pace, shared, prometheus, declared, known, parsed });
         proxy.save_at_the_end();
@@ -177,7 +177,7 @@ impl Proxy {
     ) -> (Route, Response) {
         let kind = |status| if status == StatusCode::BAD_REQUEST { "bad_data" } else { "unavailable" };
         let failure = |status, cause: &str| encode::error(status, kind(status), cause);
-        forward::pass_on(&self.prometheus.upstream, head, body, identity, reason, failure).await
+        forward::pass_on((&self.prometheus.upstream, &self.shared.store), head, body, identity, reason, failure).await
     }
 
     async fn parse(&self, text: &str, dialect: Dialect) -> Result<Arc<Query>> {

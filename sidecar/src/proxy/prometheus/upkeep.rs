@@ -52,7 +52,8 @@ impl Proxy {
     pub async fn keep_up(self: Arc<Self>) {
         let (texts, proxy) = (self.declared.iter().map(|declared| &*declared.text).collect(), self.clone());
         let tidy = move || proxy.scopes.tidy();
-        upkeep::keep_up(&self.shared, self.prometheus.idle, texts, |text| self.ask_as_self(text), tidy).await
+        upkeep::keep_up((&self.shared, &self.pace), self.prometheus.idle, texts, |text| self.ask_as_self(text), tidy)
+            .await
     }
 
     async fn ask_as_self(self: &Arc<Self>, text: &str) -> Result<()> {

@@ -71,7 +71,7 @@ impl Ask {
         let least = if self.standing.lock().is_forced { FORCED_PATIENCE } else { Duration::ZERO };
         let fetching = self.spared().mul_f64(FETCHING_SHARE).max(least);
         let until = (patience == Patience::BeatsTheStore).then(|| self.arrived + fetching);
-        let allowance = Allowance { until, gives_up: until, cancelled };
+        let allowance = Allowance { until, gives_up: until, cancelled, awaited_by: None };
         Terms { asked: self.arrived, allowance, may_restore: self.standing.lock().is_installed, caller: None }
     }
 

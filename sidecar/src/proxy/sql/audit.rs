@@ -3,6 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use tokio_util::sync::CancellationToken;
+
 use super::{Ask, Scope};
 use crate::agreement::{self, Agreement, Order};
 use crate::executor::Rows;
@@ -22,6 +24,7 @@ pub struct Audited {
     lag: Duration,
     open: Arc<Open>,
     pinned: Arc<OnceLock<Pinned>>,
+    cancelled: CancellationToken,
 }
 
 struct Pinned {
@@ -46,11 +49,26 @@ impl Audited {
         lag: Duration,
         open: impl Fn() -> Result<(Arc<Scope>, Terms)> + Send + Sync + 'static,
     ) -> Self {
-        Self { ask: Ask { deadline: None, ..ask.clone() }, lag, open: Arc::new(open), pinned: Arc::default() }
+        Self {
+            ask: Ask { deadline: None, ..ask.clone() },
+            lag,
+            open: Arc::new(open),
+            pinned: Arc::default(),
+            cancelled: CancellationToken::new(),
+        }
     }
 
     fn open(&self) -> Result<(Arc<Scope>, Terms)> {
-        (self.open)().map(|(scope, terms)| (scope, Terms { asked: Instant::now(), ..terms }))
+        let (scope, mut terms) = (self.open)()?;
+        (terms.asked, terms.allowance.cancelled) = (Instant::now(), self.cancelled.clone());
+        Ok((scope, terms))
+    }
+
+    /// Dropping the future stops the work.
+    async fn run<T: Send + 'static>(&self, work: impl FnOnce(Self) -> Result<T> + Send + 'static) -> Result<T> {
+        let audited = Self { cancelled: CancellationToken::new(), ..self.clone() };
+        let _stop = audited.cancelled.clone().drop_guard();
+        off_thread(move || work(audited)).await
     }
 
     fn answer(&self) -> Result<Option<Rows>> {
@@ -85,13 +103,11 @@ impl Subject for Audited {
     }
 
     async fn own(&self) -> Result<Option<Rows>> {
-        let audited = self.clone();
-        off_thread(move || audited.answer()).await
+        self.run(|audited| audited.answer()).await
     }
 
     async fn stores(&self) -> Result<Rows> {
-        let audited = self.clone();
-        off_thread(move || {
+        self.run(|audited| {
             let (scope, terms) = audited.open()?;
             scope.shared.store.hold(scope.feeds.store.evaluate(&audited.pinned()?.statement.text, &terms)?)
         })

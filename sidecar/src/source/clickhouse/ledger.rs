@@ -75,9 +75,14 @@ impl Ledger {
         }
         let carried: foldhash::HashSet<_> = heirs.values().flat_map(|(_, sources)| sources.iter().copied()).collect();
         let lost = before.total(gone.into_iter().filter(|old| !carried.contains(old)));
-        let (old, new) = (before.total(carried), self.total(come));
-        let differing = old.keys().chain(new.keys()).filter(|tile| old.get(tile) != new.get(tile));
-        for &start in differing.chain(lost.keys()) {
+        let mut starts = Vec::from_iter(lost.into_keys());
+        // Part by part, since a row that one merge drops and a row that another part adds would cancel out.
+        for part in come {
+            let old = before.total(heirs.get(part).into_iter().flat_map(|(_, sources)| sources.iter().copied()));
+            let new = self.total([part]);
+            starts.extend(old.keys().chain(new.keys()).filter(|tile| old.get(tile) != new.get(tile)));
+        }
+        for start in starts {
             if Slice::new(start, start + FINEST).overlaps(before.reach) {
                 self.mark(start);
             }

@@ -101,8 +101,8 @@ impl Line {
             .or(allowance.until)
             .map_or((Instant::now() + TIMEOUT, Reason::StoreError), |at| (at, Reason::Cold));
         self.server.runtime.block_on(async {
-            let exchange = timeout_at(until.into(), allowance.cancelled.run_until_cancelled(exchange));
-            exchange.await.map_err(|_| late)?.ok_or(Reason::Cancelled)?
+            let exchange = timeout_at(until.into(), allowance.while_wanted(exchange));
+            exchange.await.map_err(|_| late)??
         })
     }
 

@@ -21,7 +21,7 @@ const HARMLESS: &str = "add_http_cors_header allow_ddl allow_introspection_funct
     storage_file_read_method use_uncompressed_cache wait_for_async_insert workload";
 const HARMLESS_PREFIXES: &str = "async_insert background_ connect_timeout distributed_ddl_ enable_filesystem_cache \
     group_by_two_level_ http_ input_format_ insert_ log_ max_bytes_before_external_ max_bytes_ratio_before_external_ \
-    max_concurrent_queries_ max_insert_ max_memory_usage max_partitions_per_insert memory_profiler_ min_insert_ \
+    max_insert_ max_memory_usage max_partitions_per_insert memory_profiler_ min_insert_ \
     output_format_pretty_ query_profiler_ s3_";
 
 pub fn is_harmless_setting(name: &str) -> bool {

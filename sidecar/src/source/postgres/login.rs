@@ -105,11 +105,22 @@ impl Upstream {
 impl Link {
     /// Runs a batch on one of Transom's own sessions.
     pub async fn exchange(&mut self, batch: &Batch) -> std::io::Result<Replies> {
+        self.exchange_within(batch, |_| true).await
+    }
+
+    /// The same, but it fails as soon as `fits` turns down the size of the rows so far.
+    pub async fn exchange_within(
+        &mut self,
+        batch: &Batch,
+        mut fits: impl FnMut(usize) -> bool,
+    ) -> std::io::Result<Replies> {
         self.output.extend_from_slice(&batch.bytes);
         let mut replies = Replies::to(batch);
         while !replies.is_complete() {
             let message = self.receive().await?;
-            (!message.is_cut()).then(|| replies.add(&message)).ok_or(std::io::ErrorKind::OutOfMemory)?;
+            (!message.is_cut() && fits(replies.size))
+                .then(|| replies.add(&message))
+                .ok_or(std::io::ErrorKind::OutOfMemory)?;
         }
         if replies.is_garbled { Err(malformed("reply")) } else { Ok(replies) }
     }

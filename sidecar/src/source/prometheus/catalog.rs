@@ -149,12 +149,12 @@ impl Scope {
     }
 
     /// Ends a scope whose panes may be wrong, so that no later one takes them up.
-pub fn disown(&self) {
-    self.session.retire();
-    self.feeds.lock().iter().for_each(|(feed, _)| feed.forget_stored());
-}
+    pub fn disown(&self) {
+        self.session.retire();
+        self.feeds.lock().iter().for_each(|(feed, _)| feed.forget_stored());
+    }
 
-/// Drops the feeds that nobody asks for, and gives the ids of the rest.
+    /// Drops the feeds that nobody asks for, and gives the ids of the rest.
     pub fn tidy(&self, idle: Duration) -> Vec<SourceId> {
         let mut feeds = self.feeds.lock();
         feeds.retain(|(feed, made)| {

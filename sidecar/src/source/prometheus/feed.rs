@@ -13,8 +13,8 @@ use super::stored::Keeper;
 use super::tiles::Tiles;
 use crate::model::{Digest, Filter, Millis, Result, Selector, Slice, Time};
 use crate::panes::{Held, Identity, Key, PaneStore, SamplePane, Selection, SeriesId, SourceId};
-use crate::source::Allowance;
 use crate::source::interest::Interest;
+use crate::source::{Allowance, Turn};
 
 /// One read fills at most this share of the pane store, and this many panes.
 const LOAD_SHARE: f64 = 0.125;
@@ -37,7 +37,7 @@ pub struct Feed {
     pub(super) keeper: Option<Keeper>,
     pub(super) paces: Mutex<Vec<Pace>>,
     /// Held while sealed tiles load, so that concurrent asks share one load.
-    loading: Mutex<()>,
+    loading: Turn,
     /// The same for the head.
     pub(super) advancing: Mutex<()>,
 }
@@ -119,7 +119,7 @@ impl Feed {
         };
         let mut panes: Vec<_> = tiles.iter().map(|&tile| resident(tile)).collect();
         if panes.iter().any(Option::is_none) {
-            let _loading = allowance.lock(&self.loading)?;
+            let _loading = self.loading.take(allowance)?;
             panes
                 .iter_mut()
                 .zip(tiles)
@@ -159,7 +159,7 @@ impl Feed {
         for run in tiles.chunk_by(|one, next| one.end == next.start).flat_map(|run| run.chunks(at_once)) {
             allowance.check()?;
             let began = Instant::now();
-            for pane in self.loader.load(run, only.map(|only| only.0), allowance.gives_up)? {
+            for pane in self.loader.load(run, only.map(|only| only.0), &self.loading.for_load(allowance))? {
                 if only.is_none() {
                     self.state.lock().tiles.read(pane.slice, pane.checksum, began);
                 }
@@ -184,7 +184,7 @@ impl Feed {
             return Ok(());
         }
         allowance.afford(self.loader.density().read_time(tiles.len() as Millis * self.width))?;
-        let _loading = allowance.lock(&self.loading)?;
+        let _loading = self.loading.take(allowance)?;
         let tiles = due();
         let was_resident = |tile: &Slice| self.store().contains(&self.samples_key(*tile, None));
         let resident: Vec<_> = tiles.iter().copied().filter(was_resident).collect();

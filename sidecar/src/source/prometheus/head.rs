@@ -87,11 +87,18 @@ impl Feed {
         allowance.afford(self.loader.density().read_time(session.now() - from))?;
         let bounds = [from, old_cut, cut.min(tile.end), cut, session.now().max(cut) + HORIZON];
         let slices: Vec<_> = bounds.windows(2).map(|pair| Slice::new(pair[0], pair[1])).collect();
-        let (panes, read, reconciled) =
-            match pushed_to.map(|old| self.reconciled(old, &slices, began, allowance)).transpose()?.flatten() {
-                Some((panes, read, reconciled)) => (panes, read, Some(reconciled)),
-                None => (self.loader.load(&slices, None, allowance.gives_up)?, began, None),
-            };
+        let (panes, read, reconciled) = match pushed_to
+            .map(|old| self.reconciled(old, &slices, began, allowance))
+            .transpose()?
+            .flatten()
+        {
+            Some((panes, read, reconciled)) => (panes, read, Some(reconciled)),
+            None => (
+                self.loader.load(&slices, None, &Allowance { gives_up: allowance.gives_up, ..Allowance::default() })?,
+                began,
+                None,
+            ),
+        };
         let [again, added, beyond, tail] = panes.try_into().map_err(|_| Reason::Internal)?;
         let mut verified = kept.map_or(began, |old| old.verified);
         session.is_due(Slice::new(tile.start, old_cut), &mut verified, at);

@@ -12,6 +12,7 @@ use crate::model::{
 };
 use crate::panes::{Held, SamplePane, SamplePaneBuilder, SeriesId, SeriesTable};
 use crate::planner::BYTES_PER_SAMPLE;
+use crate::source::Allowance;
 
 pub const WIDTHS: [Millis; 6] = [30_000, 60_000, 300_000, 900_000, 3_600_000, 7_200_000];
 /// A pane is cut at a window's edges, so it should hold few samples of each series, and not too many in all.
@@ -146,7 +147,7 @@ impl Loader {
         &self,
         slices: &[Slice],
         only: Option<&[SeriesId]>,
-        gives_up: Option<Instant>,
+        allowance: &Allowance,
     ) -> Result<Vec<Arc<Held<SamplePane>>>> {
         let (prometheus, began, density) = (self.session.prometheus(), Instant::now(), self.density());
         let all = slices[0].hull(slices[slices.len() - 1]);
@@ -159,8 +160,9 @@ impl Loader {
             &self.session,
             &selector,
             all,
-            (is_short && density.series > 0.0, gives_up),
+            (is_short && density.series > 0.0, allowance.gives_up),
             &mut |series| {
+                allowance.check()?;
                 if series.times.is_empty() && series.foreign.is_empty() {
                     return Ok(());
                 }

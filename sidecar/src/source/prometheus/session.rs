@@ -114,10 +114,14 @@ impl Session {
     }
 
     /// Whether the store has turned into another. A new session then takes this one's place.
-    pub fn is_retired(&self) -> bool { self.is_retired.load(Relaxed) || self.is_balanced && self.reviewed.lock().elapsed() > self.prometheus().recheck }
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Relaxed) || self.is_balanced && self.reviewed.lock().elapsed() > self.prometheus().recheck
+    }
 
-/// Its panes are not to be trusted, nor stored.
-pub fn retire(&self) { self.is_retired.store(true, Relaxed); }
+    /// Its panes are not to be trusted, nor stored.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
+    }
 
     /// Fails if nothing that the store says may be kept.
     pub fn check_single(&self) -> Result<()> {

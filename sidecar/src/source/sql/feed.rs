@@ -16,6 +16,7 @@ use crate::executor::{Cover, Fetch, TableScan};
 use crate::model::{ColumnType, Digest, FOREVER, Reason, Result, Slice, Table, Value};
 use crate::panes::{Dictionary, Key, Lasting, PaneStore, SourceId};
 use crate::plan::Rollup;
+use crate::source::Turn;
 
 /// Beyond so many, the one that was used longest ago is retired.
 const MOST_FEEDS: usize = 512;
@@ -30,7 +31,7 @@ pub(super) struct Feed {
     pub types: Vec<ColumnType>,
     pub dictionaries: Mutex<HashMap<Vec<usize>, Arc<Dictionary>>>,
     pub keeping: Mutex<Keeping>,
-    fetching: Mutex<()>,
+    fetching: Turn,
     used: Mutex<Instant>,
 }
 
@@ -186,7 +187,7 @@ impl TableScan for FeedScan {
         if allowance.until.is_some() && width(tiles) > (width(&self.cover.whole) / FETCHED_SHARE).max(4 * FINEST) {
             return Err(Reason::Cold);
         }
-        allowance.lock(&self.feed.fetching)
+        self.feed.fetching.take(allowance)
     }
 
     fn collate(&self, texts: &[&Value]) -> Result<Vec<usize>> {
@@ -196,7 +197,8 @@ impl TableScan for FeedScan {
     fn fetch(&self, fetch: &Fetch) -> Result<Table> {
         self.terms.allowance.afford(Duration::from_millis(1))?;
         self.feeds.reads.inc();
-        let table = self.feeds.store.fetch(&self.feed.rollup, fetch, &self.terms)?;
+        let terms = Terms { allowance: self.feed.fetching.for_load(&self.terms.allowance), ..self.terms.clone() };
+        let table = self.feeds.store.fetch(&self.feed.rollup, fetch, &terms)?;
         let width = self.feed.rollup.width() + usize::from(fetch.step != crate::executor::Step::Whole);
         if table.columns.len() == width { Ok(table) } else { Err(Reason::StoreError) }
     }

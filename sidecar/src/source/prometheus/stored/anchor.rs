@@ -81,7 +81,11 @@ impl Feed {
         if suspects.is_empty() {
             return Ok(true);
         }
-        let fresh = self.loader.load(&[doubted], Some(suspects), until)?.pop().ok_or(Reason::Internal)?;
+        let fresh = self
+            .loader
+            .load(&[doubted], Some(suspects), &crate::source::Allowance { gives_up: until, ..Default::default() })?
+            .pop()
+            .ok_or(Reason::Internal)?;
         let agrees = |id: SeriesId, stored: &Pane| {
             let slice = stored.slice.intersection(doubted);
             // No answer reads the samples of a series that is foreign.
@@ -130,10 +134,11 @@ impl Feed {
             let pairs: BTreeMap<Text, Text> = serde_json::from_str(series.get()).map_err(failed)?;
             let labels = builder.fill(pairs.iter().map(|(name, value)| (name.0.as_bytes(), value.0.as_bytes())));
             // JSON shows bytes that are not UTF-8 as this character, so such a series cannot be told by its name.
-            is_unsure |= suspects.len() > most || pairs.values().any(|value| value.0.contains(char::REPLACEMENT_CHARACTER));
+            is_unsure |=
+                suspects.len() > most || pairs.values().any(|value| value.0.contains(char::REPLACEMENT_CHARACTER));
             match anchor.series.binary_search(&labels.fingerprint()) {
                 Ok(_) => anchored += 1,
-Err(_) if is_unsure => {}
+                Err(_) if is_unsure => {}
                 Err(_) => suspects.push(self.loader.intern_labels(labels)?),
             }
         }

@@ -65,11 +65,11 @@ impl Feed {
             Ok(feed)
         };
         let disowning = || {
-    let feed: Self = empty()?;
-    feed.keeper.iter().for_each(|keeper| keeper.is_stored_index_void.store(true, Relaxed));
-    Ok(Some(feed))
-};
-let doubted = index.doubted(&now, reach);
+            let feed: Self = empty()?;
+            feed.keeper.iter().for_each(|keeper| keeper.is_stored_index_void.store(true, Relaxed));
+            Ok(Some(feed))
+        };
+        let doubted = index.doubted(&now, reach);
         if !doubted.is_empty() {
             // Nobody else has this feed yet, so it may assume what the check has still to show.
             let feed = start()?;
@@ -85,14 +85,15 @@ let doubted = index.doubted(&now, reach);
             }
         }
         let feed: Self = start()?;
-let vouched = index.tiles.iter().filter(|tile| tile.is_vouched_by(&now) && tile.slice.width() > 0);
-if let Some(tile) = vouched.max_by_key(|tile| (tile.slice.overlaps(reach), tile.slice.width(), tile.slice.start))
-    && !feed.is_still_shown(tile, allowance)?
-{
-    feed.store().purge(|key| key.source == feed.id);
-    return disowning();
-}
-let head = index.tiles.last().filter(|last| last.slice.width() < index.width && last.is_vouched_by(&now));
+        let vouched = index.tiles.iter().filter(|tile| tile.is_vouched_by(&now) && tile.slice.width() > 0);
+        if let Some(tile) =
+            vouched.max_by_key(|tile| (tile.slice.overlaps(reach), tile.slice.width(), tile.slice.start))
+            && !feed.is_still_shown(tile, allowance)?
+        {
+            feed.store().purge(|key| key.source == feed.id);
+            return disowning();
+        }
+        let head = index.tiles.last().filter(|last| last.slice.width() < index.width && last.is_vouched_by(&now));
         match head.and_then(|head| Some((feed.get_samples(head.item(), allowance.until)?, verified(head)))) {
             Some((settled, verified)) => feed.resume_head(settled, verified)?,
             // The planner needs to know the series.
@@ -102,26 +103,26 @@ let head = index.tiles.last().filter(|last| last.slice.width() < index.width && 
     }
 
     /// Whether the caller is shown the end of this tile just as it was stored. A gateway may have changed its rights.
-fn is_still_shown(&self, tile: &Tile, allowance: &Allowance) -> Result<bool> {
-    let read = |slice| self.loader.load(&[slice], None, allowance)?.pop().ok_or(Reason::Internal);
-    let Some(stored) = self.sample_pane(tile, allowance.until) else {
-        return Ok(read(tile.slice)?.checksum == tile.checksum);
-    };
-    let end = Slice::new(tile.slice.start.max(tile.slice.end - 2 * self.loader.density().interval), tile.slice.end);
-    let fresh = read(end)?;
-    let is_alike = |id: SeriesId| {
-        stored.foreign.binary_search(&id).is_ok() || fresh.samples_of(id, end) == stored.samples_of(id, end)
-    };
-    Ok((0..self.loader.with_labels(<[_]>::len) as SeriesId).all(is_alike))
-}
+    fn is_still_shown(&self, tile: &Tile, allowance: &Allowance) -> Result<bool> {
+        let read = |slice| self.loader.load(&[slice], None, allowance)?.pop().ok_or(Reason::Internal);
+        let Some(stored) = self.sample_pane(tile, allowance.until) else {
+            return Ok(read(tile.slice)?.checksum == tile.checksum);
+        };
+        let end = Slice::new(tile.slice.start.max(tile.slice.end - 2 * self.loader.density().interval), tile.slice.end);
+        let fresh = read(end)?;
+        let is_alike = |id: SeriesId| {
+            stored.foreign.binary_search(&id).is_ok() || fresh.samples_of(id, end) == stored.samples_of(id, end)
+        };
+        Ok((0..self.loader.with_labels(<[_]>::len) as SeriesId).all(is_alike))
+    }
 
-/// Removes what is stored of this feed.
-pub fn forget_stored(&self) {
-    let Some(Keeper { shelf, .. }) = &self.keeper else { return };
-    shelf.known().iter().for_each(|item| shelf.remove(&item.name));
-}
+    /// Removes what is stored of this feed.
+    pub fn forget_stored(&self) {
+        let Some(Keeper { shelf, .. }) = &self.keeper else { return };
+        shelf.known().iter().for_each(|item| shelf.remove(&item.name));
+    }
 
-/// Takes up the tiles that other processes have stored since this feed began. Blocks.
+    /// Takes up the tiles that other processes have stored since this feed began. Blocks.
     pub fn catch_up(&self) {
         let index = self.keeper.as_ref().and_then(|keeper| keeper.read_index(None));
         if let (Some(index), Some((now, read))) =
@@ -150,7 +151,8 @@ pub fn forget_stored(&self) {
         &self,
         index: &Index,
         tiles: &[&Tile],
-        (now, seen): (&Signals, Instant), reach: Slice,
+        (now, seen): (&Signals, Instant),
+        reach: Slice,
         allowance: &Allowance,
     ) -> Result<bool> {
         let (Some(anchor), Some(last)) = (&index.anchor, tiles.last()) else { return Ok(false) };
@@ -159,7 +161,7 @@ pub fn forget_stored(&self) {
         let doubted = tiles.iter().map(unsure).fold(unsure(last), Slice::hull);
         let began = Instant::now();
         // Deletions are ruled out only as of the signals.
-self.take_up(tiles.iter().copied(), seen);
+        self.take_up(tiles.iter().copied(), seen);
         let (suspects, panes, head) = std::thread::scope(|scope| {
             let suspects = scope.spawn(|| self.suspects(anchor, doubted, allowance.gives_up));
             let older = tiles[..tiles.len() - 1].iter().map(|tile| self.sample_pane(tile, allowance.until));

@@ -50,7 +50,8 @@ impl Feed {
 
     /// Blocks.
     pub fn save(&self, is_last: bool) {
-        let Some(keeper) = self.keeper.as_ref().filter(|_| !self.loader.session.is_retired()) else { return }; let mut last = keeper.last_save.lock();
+        let Some(keeper) = self.keeper.as_ref().filter(|_| !self.loader.session.is_retired()) else { return };
+        let mut last = keeper.last_save.lock();
         keeper.is_scheduled.store(false, SeqCst);
         let Some((now, _)) = keeper.notes.lock().newest(&self.loader.session) else { return };
         let (known, head) = self.known();
