@@ -33,7 +33,10 @@ const LIBRARY: &str = "[lib]\ncrate-type = ['cdylib']";
 
 fn build() -> Result<PathBuf> {
     let today = Outside::new()?;
-    today.copy("examples", "examples")?;
+    fs::create_dir(today.0.path().join("examples"))?;
+    for example in ["examples/custom-family", "examples/custom-operator"] {
+        today.copy(example, example)?;
+    }
     for name in ["faulty", "keyless", "namesake", "no_plugin", "other_abi"] {
         today.add(name, &format!("plugins/fixtures/{name}.rs"), LIBRARY)?;
     }

@@ -180,7 +180,7 @@ fn a_client_that_leaves_does_not_cancel_a_load_that_another_awaits() -> Result<(
             }
             _ => {
                 let text = sql("usage").replace("00:10:07", if is_short { "01:49:00" } else { "00:10:07" });
-                Sql::new(text).wait().request(&site.transom.client, http::Method::POST)
+                Sql::new("").wait().request(&site.transom.client, http::Method::POST).body(text)
             }
         };
         send(request(true))?.by(Route::Panes)?;

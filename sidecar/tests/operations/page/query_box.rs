@@ -33,10 +33,12 @@ fn it_runs_a_query_both_ways_in_each_store_and_writes_nothing() -> Result<()> {
         if product == Product::Prometheus {
             continue;
         }
-        let recent = "SELECT count(*) AS n FROM usage WHERE at > NOW() - INTERVAL '1' DAY AND pod <> 'now()'";
+        let recent = "SELECT count(*) AS n FROM usage WHERE at > NOW() - INTERVAL '1' DAY";
         let outcome = run(&site.transom, &with(form(product, recent), "end_ms", 1_710_118_800_000_i64))?;
         let seen = json!([outcome["verdict"], outcome["label"]["route"], outcome["store"]["answer"]["table"]["rows"]]);
         assert_eq!(seen, json!(["same", "panes", [["3599"]]]), "{outcome}");
+        let outcome = run(&site.transom, &form(product, "SELECT 'now()' AS text"))?;
+        assert_eq!(outcome["store"]["answer"]["table"]["rows"], json!([["now()"]]), "{outcome}");
         for text in ["TRUNCATE usage", "SELECT 1; DROP TABLE usage", "WITH a AS (SELECT 1) INSERT INTO usage SELECT 1"]
         {
             check_refusal(&site.transom, &form(product, text), "the query is not run")?;
