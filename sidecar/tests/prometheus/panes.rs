@@ -78,7 +78,9 @@ fn eviction_keeps_to_the_budget_and_changes_no_answer() -> Result<()> {
     const MEMORY: u64 = 256 << 20;
     let store = prometheus().start()?;
     Fleet::new(5, 1000, secs(15), Time::ORIGIN).gauges_only().write_until(&[&store], END)?;
-    let Pair { transom, store } = Pair::start(store, &config().top(&format!("memory = '{}MiB'", MEMORY >> 20)))?;
+    // With storage, an evicted pane would come back without a read to show for it.
+    let config = config().top(&format!("memory = '{}MiB'", MEMORY >> 20)).table("[storage]\nmax_size = 0");
+    let Pair { transom, store } = Pair::start(store, &config)?;
     let expected = store.client.ask(&busiest())?.ok()?;
     // Each tenant has panes of its own, so a small store can overfill the budget.
     let ask_as = |tenant: u64| {
