@@ -78,6 +78,11 @@ fn stored_panes_go_only_to_their_own_caller_and_only_while_the_store_accepts_it(
 
 #[test]
 fn series_that_a_gateway_has_begun_to_hide_do_not_come_back() -> Result<()> {
+    [true, false].into_iter().try_for_each(check_hidden_series)
+}
+
+/// Without new samples, nothing else has the stored tiles compared with the store.
+fn check_hidden_series(has_new_samples: bool) -> Result<()> {
     let (mut site, limited) = (Site::start(prometheus())?, prometheus().start()?);
     limited.write(&history(site.end, 1)[..3])?;
     let shown = Arc::new(Mutex::new(site.store.client.clone()));
@@ -89,7 +94,9 @@ fn series_that_a_gateway_has_begun_to_hide_do_not_come_back() -> Result<()> {
     })?;
     site.upstream = gateway.url().into();
     site.learn(&[site.sums()])?;
-    site.scrape()?;
+    if has_new_samples {
+        site.scrape()?;
+    }
     *shown.lock().unwrap() = limited.client.clone();
     judge(&limited.client, &site.sums(), &site.transom()?.client.ask(&site.sums())?.by(Route::Panes)?).map(drop)
 }
