@@ -1,10 +1,12 @@
 //! A blocking HTTP client for a store or for Transom. It follows no redirect and decodes no body.
 
+use std::io::read_to_string;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use flate2::read::GzDecoder;
 use http::header::{CONTENT_TYPE, HOST};
 use http::{HeaderMap, Method, StatusCode};
 use reqwest::{Certificate, ClientBuilder, Identity, RequestBuilder};
@@ -124,6 +126,14 @@ impl Reply {
     pub fn ok(self) -> Result<Reply> {
         ensure!(self.status.is_success(), "status {}: {:.500}", self.status, self.text());
         Ok(self)
+    }
+
+    /// Unpacks the body if it came with gzip.
+    pub fn inflated(self) -> Result<Reply> {
+        if self.header("content-encoding") != Some("gzip") {
+            return Ok(self);
+        }
+        Ok(Reply { body: read_to_string(GzDecoder::new(&self.body[..]))?.into(), ..self })
     }
 
     pub fn text(&self) -> String {

@@ -8,17 +8,18 @@
 //!
 //! Each has the labels `zone` (4 values), `service` (25), `tier` (`web` or `batch`) and `pod`. Load over the pods
 //! follows Zipf's law. Pods restart now and then, which resets their counters, and one in ten is replaced every hour
-//! or two by a pod of another name, leaving stale markers.
+//! or two by a pod of another name, leaving stale markers. Each pod has scrape times of its own, unless
+//! [`Fleet::in_targets_of`] groups them.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
+use std::thread::scope;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use fastrand::Rng;
 
-use crate::store::Writer;
-use crate::{Labels, Series, Store, Time, Value, millis, mins};
+use crate::{Labels, Series, Store, Time, Value, millis, mins, remote_write};
 
 const ZIPF_EXPONENT: f64 = 1.1;
 const ZONES: [&str; 4] = ["east", "north", "south", "west"];
@@ -38,10 +39,14 @@ pub struct Fleet {
 struct Pod {
     /// Each pod draws from its own generator, so the data does not depend on how time is sliced.
     rng: Rng,
+    /// Where pods share a target, each has a copy of one generator for scrape times and replacements.
+    target: Option<Rng>,
     index: usize,
     load: f64,
     next_scrape: Time,
     replaced_at: Option<Time>,
+    /// A successor lives at least this many minutes, and less than twice as many.
+    lifetime: u64,
     generation: u32,
     /// The gauge, then the counter, then the buckets; a pod may have only the first one or two.
     series: Vec<(Arc<Labels>, f64)>,
@@ -56,10 +61,12 @@ impl Fleet {
         let pods = ranks.into_iter().enumerate().map(|(index, rank)| {
             let mut pod = Pod {
                 rng: rng.fork(),
+                target: None,
                 index,
                 load: (pods as f64 / rank as f64).powf(ZIPF_EXPONENT),
                 next_scrape: start + millis(rng.u64(1..=interval.as_millis() as u64)),
                 replaced_at: (rng.u8(..10) == 0).then(|| start + mins(rng.u64(1..120))),
+                lifetime: 60,
                 generation: 0,
                 series: Vec::new(),
             };
@@ -70,8 +77,35 @@ impl Fleet {
     }
 
     /// Keeps only `queue_depth`.
-    pub fn gauges_only(mut self) -> Fleet {
-        self.pods.iter_mut().for_each(|pod| pod.series.truncate(1));
+    pub fn gauges_only(self) -> Fleet {
+        self.with_metrics(1)
+    }
+
+    /// Keeps only `queue_depth` and `jobs_total`.
+    pub fn without_histograms(self) -> Fleet {
+        self.with_metrics(2)
+    }
+
+    fn with_metrics(mut self, count: usize) -> Fleet {
+        self.pods.iter_mut().for_each(|pod| pod.series.truncate(count));
+        self
+    }
+
+    /// Has every `size` pods be scraped and replaced together, as the series of one exporter are.
+    pub fn in_targets_of(mut self, size: usize) -> Fleet {
+        for pods in self.pods.chunks_mut(size).filter(|pods| pods.len() > 1) {
+            let shared = (Some(pods[0].rng.fork()), pods[0].next_scrape, pods[0].replaced_at);
+            pods.iter_mut().for_each(|pod| (pod.target, pod.next_scrape, pod.replaced_at) = shared.clone());
+        }
+        self
+    }
+
+    /// Replaces every pod again and again, after between `minutes` and twice as many.
+    pub fn replaced_every(mut self, minutes: u64) -> Fleet {
+        for pod in &mut self.pods {
+            pod.lifetime = minutes;
+            pod.replaced_at = Some(self.reached + mins(2 * minutes).mul_f64(pod.timing().f64()));
+        }
         self
     }
 
@@ -107,9 +141,15 @@ impl Fleet {
     ) -> Result<()> {
         let start = self.reached;
         let slice = (self.interval * SLICE_SAMPLES / self.pods.len().max(1) as u32).min(mins(25));
-        while self.reached < until {
-            let series = self.advance(until.min(self.reached + slice));
-            Writer::write_all(stores.iter().map(|store| &store.writer), &series)?;
+        let mut bodies = Vec::new();
+        while self.reached < until || !bodies.is_empty() {
+            // The stores take in one slice while the next is made.
+            bodies = scope(|threads| {
+                let writers = stores.iter().map(|store| (&store.writer, &bodies));
+                let sending = Vec::from_iter(writers.map(|(writer, bodies)| threads.spawn(|| writer.send(bodies))));
+                let next = remote_write::bodies(&self.advance(until.min(self.reached + slice)));
+                sending.into_iter().try_for_each(|it| it.join().map_err(|_| anyhow!("a writer panicked"))?).and(next)
+            })?;
             progress((self.reached.0 - start.0) as f64 / (until.0 - start.0) as f64)?;
         }
         stores.iter().try_for_each(|store| store.flush())
@@ -117,6 +157,10 @@ impl Fleet {
 }
 
 impl Pod {
+    fn timing(&mut self) -> &mut Rng {
+        self.target.as_mut().unwrap_or(&mut self.rng)
+    }
+
     /// Gives the pod `count` new series, named for its generation.
     fn name_series(&mut self, count: usize) {
         let (index, service) = (self.index, self.index / 10 % SERVICES);
@@ -138,13 +182,15 @@ impl Pod {
             self.next_scrape = due + interval;
             if self.replaced_at.is_some_and(|end| due >= end) {
                 scraped.iter_mut().for_each(|series| series.samples.push((due, Value::Stale)));
-                self.replaced_at = Some(due + mins(self.rng.u64(60..120)));
+                let lifetimes = self.lifetime..2 * self.lifetime;
+                self.replaced_at = Some(due + mins(self.timing().u64(lifetimes)));
                 self.generation += 1;
                 self.name_series(scraped.len());
                 break;
             }
             // Jitter is only ever late, so no sample lands at or before a time that was already handed out.
-            let time = if self.rng.u8(..50) == 0 { due + millis(self.rng.u64(1..20)).min(interval / 2) } else { due };
+            let rng = self.timing();
+            let time = if rng.u8(..50) == 0 { due + millis(rng.u64(1..20)).min(interval / 2) } else { due };
             self.work(time, interval);
             for (series, (_, value)) in scraped.iter_mut().zip(&self.series) {
                 series.samples.push((time, Value::Float(*value)));
@@ -174,7 +220,7 @@ impl Pod {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
+    use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
     use crate::{hours, secs};
@@ -192,6 +238,15 @@ mod tests {
     fn data_depends_on_the_seed_and_not_on_the_slicing() {
         assert!(samples(1, 1) == samples(1, 36));
         assert!(samples(1, 1) != samples(2, 1));
+    }
+
+    #[test]
+    fn pods_of_a_target_share_their_times_through_churn() {
+        let fleet = Fleet::new(1, 50, secs(15), Time::ORIGIN).gauges_only();
+        let all = fleet.in_targets_of(10).replaced_every(5).advance(Time::ORIGIN + hours(1));
+        let times = |series: &Series| Vec::from_iter(series.samples.iter().map(|sample| sample.0));
+        assert!(all.len() >= 6 * 50);
+        assert_eq!(BTreeSet::from_iter(all.iter().map(times)).len() * 10, all.len());
     }
 
     #[test]

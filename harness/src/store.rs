@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use http::{Method, StatusCode};
 use tempfile::TempDir;
 
@@ -212,13 +213,14 @@ impl Writer {
     /// Encodes once, and sends the same requests to each store.
     pub(crate) fn write_all<'a>(writers: impl IntoIterator<Item = &'a Writer>, series: &[Series]) -> Result<()> {
         let bodies = remote_write::bodies(series)?;
-        for writer in writers {
-            for body in &bodies {
-                let request = writer.post("/api/v1/write").header("Content-Type", "application/x-protobuf");
-                send(request.header("Content-Encoding", "snappy").body(body.clone()))?.ok()?;
-            }
-        }
-        Ok(())
+        writers.into_iter().try_for_each(|writer| writer.send(&bodies))
+    }
+
+    pub(crate) fn send(&self, bodies: &[Bytes]) -> Result<()> {
+        bodies.iter().try_for_each(|body| {
+            let request = self.post("/api/v1/write").header("Content-Type", "application/x-protobuf");
+            send(request.header("Content-Encoding", "snappy").body(body.clone()))?.ok().map(drop)
+        })
     }
 
     fn post(&self, path: &str) -> reqwest::RequestBuilder {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
@@ -28,4 +29,13 @@ pub fn quietly(task: impl FnOnce() -> Result<()>) -> Result<()> {
 pub fn check() -> Result<()> {
     ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
     Ok(())
+}
+
+/// Sleeps, but fails as soon as the user asks to stop.
+pub fn sleep_until(time: Instant) -> Result<()> {
+    while Instant::now() < time {
+        check()?;
+        thread::sleep(millis(200).min(time.saturating_duration_since(Instant::now())));
+    }
+    check()
 }

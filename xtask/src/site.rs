@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use transom_harness::{Config, Fleet, Kind, Live, Store, Time};
+use transom_harness::{Config, Fleet, Kind, Live, Store, StoreOptions, Time};
 
 use crate::{cargo, interrupt};
 
@@ -24,24 +24,34 @@ impl Binary {
 
 /// Starts a store with its query limits lifted, so that it answers every query, however long that takes.
 pub fn start_store(kind: Kind) -> Result<Store> {
+    unlimited_store(kind).start()
+}
+
+pub fn unlimited_store(kind: Kind) -> StoreOptions {
     let flags = match kind {
         Kind::VictoriaMetrics => ["-search.maxQueryDuration=10m", "-search.latencyOffset=1s"],
         Kind::Prometheus3 | Kind::Prometheus2 => ["--query.timeout=10m", "--query.max-samples=1000000000"],
     };
-    flags.into_iter().fold(Store::options(kind), |options, flag| options.flag(flag)).start()
+    flags.into_iter().fold(Store::options(kind), |options, flag| options.flag(flag))
 }
 
-/// Writes the fleet's history behind a progress bar, and then keeps writing.
+/// Writes the fleet's history, and then keeps writing.
 pub fn populate(mut fleet: Fleet, stores: &[&Store]) -> Result<Live> {
+    load(&mut fleet, stores, Time::now())?;
+    Live::start(fleet, stores)
+}
+
+/// Writes the fleet's history behind a progress bar.
+pub fn load(fleet: &mut Fleet, stores: &[&Store], until: Time) -> Result<()> {
     const TICKS: u64 = 1000;
     eprintln!("Loading the history of {} series", fleet.series_count());
     let bar = ProgressBar::new(TICKS).with_style(ProgressStyle::with_template("{bar:50} {percent}%, {eta} left")?);
-    fleet.write_with_progress(stores, Time::now(), |share| {
+    fleet.write_with_progress(stores, until, |share| {
         bar.set_position((share * TICKS as f64) as u64);
         interrupt::check()
     })?;
     bar.finish_and_clear();
-    Live::start(fleet, stores)
+    Ok(())
 }
 
 /// A time in milliseconds, with about three digits.

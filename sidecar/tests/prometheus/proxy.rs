@@ -14,7 +14,7 @@ use reqwest::Body;
 use tokio::sync::Notify;
 use transom_harness::{Ask, Client, Mock, Pair, Reply, Route, STALENESS, block_on, eventually, judge, secs, send};
 
-use crate::setup::{END, busiest, config, fleet_pair, fleet_store, inflated, prometheus, response};
+use crate::setup::{END, busiest, config, fleet_pair, fleet_store, prometheus, response};
 
 #[test]
 fn every_other_path_gives_the_stores_own_reply() -> Result<()> {
@@ -123,7 +123,7 @@ fn a_forwarded_reply_stays_compressed() -> Result<()> {
     let pair = fleet_pair()?;
     let reply = pair.transom.client.ask(&busiest().bypass().header("Accept-Encoding", "gzip"))?.because("bypass")?;
     assert_eq!(reply.header("content-encoding"), Some("gzip"));
-    judge(&pair.store.client, &busiest(), &inflated(reply)?).map(drop)
+    judge(&pair.store.client, &busiest(), &reply.inflated()?).map(drop)
 }
 
 #[test]

@@ -1,15 +1,13 @@
 //! The data and servers that many tests start from.
 
-use std::io::read_to_string;
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use flate2::read::GzDecoder;
 use http::{Request, Response, StatusCode};
 use reqwest::Body;
 use transom_harness::{
-    Ask, Config, Fleet, Kind, Mock, Pair, Reply, Route, Series, Store, StoreOptions, Time, judge, mins, secs,
+    Ask, Config, Fleet, Kind, Mock, Pair, Route, Series, Store, StoreOptions, Time, judge, mins, secs,
 };
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_transom");
@@ -89,16 +87,12 @@ pub fn check_every_encoding(pair: &Pair, ask: &Ask, route: Route) -> Result<()> 
             let reply = pair.transom.client.ask(&variant.header("Accept-Encoding", encoding))?.by(route)?;
             let used = reply.header("content-encoding").unwrap_or("identity");
             ensure!(used == encoding || used == "identity", "asked for {encoding}, got {used}");
-            let reply = if used == "gzip" { inflated(reply)? } else { reply };
+            let reply = reply.inflated()?;
             judge(&pair.store.client, ask, &reply)?;
             ensure!(!reply.answer()?.rows.is_empty(), "{ask} has no rows");
         }
     }
     Ok(())
-}
-
-pub fn inflated(reply: Reply) -> Result<Reply> {
-    Ok(Reply { body: read_to_string(GzDecoder::new(&reply.body[..]))?.into(), ..reply })
 }
 
 /// A parameter of a request, from its URL or its form.

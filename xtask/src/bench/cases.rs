@@ -1,4 +1,5 @@
-//! The benchmark's queries. `$all` stands for the whole history and `$half` for half of it.
+//! A query as a dashboard asks it, and the queries of the scenes `refresh`, `new` and `restart`. In those, `$all` stands
+//! for the whole history and `$half` for half of it.
 
 use std::time::Duration;
 
@@ -30,19 +31,32 @@ pub const NEW: &[Spec] = &[
     ("sum by (zone) (rate(jobs_total[4m]))", Some(45)),
 ];
 
-pub const COLD: &[Spec] = &[REFRESHED[0], REFRESHED[2], REFRESHED[6]];
-
 pub const RESTARTED: &[Spec] = &[REFRESHED[0], REFRESHED[2], REFRESHED[4], REFRESHED[6]];
 
+#[derive(Clone)]
 pub struct Case {
     query: String,
     /// The span and step of a range panel.
     panel: Option<(Duration, Duration)>,
+    takes_gzip: bool,
 }
 
 impl Case {
     pub fn instant(query: &str) -> Case {
-        Case { query: query.to_owned(), panel: None }
+        Case { query: query.to_owned(), panel: None, takes_gzip: false }
+    }
+
+    pub fn range(query: &str, span: Duration, step: Duration) -> Case {
+        Case { panel: Some((span, step)), ..Case::instant(query) }
+    }
+
+    pub fn gzip(self) -> Case {
+        Case { takes_gzip: true, ..self }
+    }
+
+    /// The cases that `--matching` selects.
+    pub fn matching(cases: impl IntoIterator<Item = Case>, options: &Options) -> Vec<Case> {
+        cases.into_iter().filter(|case| case.query.contains(&options.matching)).collect()
     }
 
     /// The cases among `specs` that the options select, sized for the history.
@@ -51,24 +65,30 @@ impl Case {
         let cases = specs.iter().map(|(query, step)| Case {
             query: query.replace("$all", &all).replace("$half", &half),
             panel: step.map(|step| (hours(options.hours), secs(step))),
+            takes_gzip: false,
         });
-        cases.filter(|case| case.query.contains(&options.matching)).collect()
+        Case::matching(cases, options)
     }
 
     /// The request that a dashboard would send at `now`. Like Grafana, it aligns a range to its step.
     pub fn at(&self, now: Time) -> Ask {
-        match self.panel {
+        let ask = match self.panel {
             None => Ask::instant(&self.query, now),
             Some((span, step)) => Ask::range(&self.query, (now - span).floor(step), now.floor(step), step),
-        }
+        };
+        if self.takes_gzip { ask.header("Accept-Encoding", "gzip") } else { ask }
     }
 
+    /// For a cell of a Markdown table.
     pub fn title(&self) -> String {
-        match self.panel {
-            None => format!("`{}`", self.query),
-            Some((span, step)) => {
-                format!("`{}` over {} h, step {} s", self.query, span.as_secs() / 3600, step.as_secs())
-            }
-        }
+        let panel = self.panel.map(|(span, step)| format!(" over {}, step {}", in_units(span), in_units(step)));
+        let encoding = if self.takes_gzip { ", gzip" } else { "" };
+        format!("`{}`{}{encoding}", self.query.replace('|', r"\|"), panel.unwrap_or_default())
     }
+}
+
+fn in_units(span: Duration) -> String {
+    let units = [(86_400, "d"), (3600, "h"), (60, "min")];
+    let (size, name) = units.into_iter().find(|(size, _)| span.as_secs().is_multiple_of(*size)).unwrap_or((1, "s"));
+    format!("{} {name}", span.as_secs() / size)
 }

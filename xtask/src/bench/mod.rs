@@ -2,18 +2,24 @@
 
 mod cases;
 mod clickhouse;
+mod cost;
 mod dashboard;
-mod dense;
+mod fast;
+mod grant;
 mod postgres;
 mod push;
 mod restart;
 mod rig;
+mod shape;
+mod shapes;
+mod sweep;
 pub mod table;
+mod viewers;
 mod wide;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 
 use crate::site::Binary;
 
@@ -23,16 +29,18 @@ enum Scene {
     Refresh,
     /// Queries never seen before, over metrics whose panes are resident
     New,
-    /// The first ask of a Transom that has just started
-    Cold,
     /// The first ask of a known query after `kill -9`
     Restart,
-    /// What forwarding adds to a trivial query
-    Forward,
+    /// Queries of every kind over data of many shapes, cold and warm, sorted by speed-up
+    Sweep,
+    /// One, 8 and 64 viewers of a dashboard
+    Viewers,
+    /// The CPU time that one viewer costs, and that of upkeep without a viewer
+    Cost,
     /// SQL aggregates on ClickHouse, a moment later each time
     Clickhouse,
-    /// A quantile over an hour of samples taken every second, exact and with a 1% grant
-    Dense,
+    /// Windows over ten samples a second, exact and with a 1% grant
+    Fast,
     /// Top-k over twenty times the series, by the exact plan and certified
     Wide,
     /// Remote write: the rate of samples into panes, and the reads that it spares
@@ -51,8 +59,18 @@ pub struct Options {
     /// Run only the queries whose text contains this
     #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
     matching: String,
-    /// Series of each of the two main metrics
-    #[arg(long, default_value_t = 10_000)]
+    /// Sweep only these shapes
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(shapes::SWEPT.map(|it| it.name)))]
+    shapes: Vec<String>,
+    /// Measure nothing: keep the stores of this shape up, and print their URLs
+    #[arg(long, value_name = "SHAPE", conflicts_with_all = ["only", "shapes"])]
+    #[arg(value_parser = PossibleValuesParser::new(shapes::all().map(|it| it.name)))]
+    keep_up: Option<String>,
+    /// The longest window of `fast` [default: 20], and how long the viewer of `cost` stays [default: 10]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    minutes: Option<u64>,
+    /// Series of each of the two main metrics; every shape grows or shrinks with it
+    #[arg(long, default_value_t = shape::USUAL_SERIES)]
     series: usize,
     /// Rows in PostgreSQL
     #[arg(long, default_value_t = 3_000_000)]
@@ -67,7 +85,7 @@ pub struct Options {
     #[arg(long, default_value_t = 3, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     rounds: usize,
     /// Seed of the generated data
-    #[arg(long, default_value_t = 1)]
+    #[arg(long, default_value_t = 29)]
     seed: u64,
     #[command(flatten)]
     binary: Binary,
@@ -81,20 +99,29 @@ impl Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let config = options.binary.config()?;
+    if let Some(shape) = shapes::all().find(|shape| options.keep_up.as_deref() == Some(shape.name)) {
+        return shape.keep_up(options, &config);
+    }
     let cores = std::thread::available_parallelism()?;
     println!("Median milliseconds on {cores} cores; {} series a metric; seed {}.", options.series, options.seed);
     let mut wrong = 0;
-    if [Scene::Refresh, Scene::New, Scene::Cold, Scene::Restart, Scene::Forward]
-        .into_iter()
-        .any(|scene| options.wants(scene))
-    {
+    if [Scene::Refresh, Scene::New, Scene::Restart].into_iter().any(|scene| options.wants(scene)) {
         wrong += dashboard::run(options, &config)?;
     }
     if options.wants(Scene::Clickhouse) {
         wrong += clickhouse::run(options, &config)?;
     }
-    if options.wants(Scene::Dense) {
-        wrong += dense::run(options, &config)?;
+    if options.wants(Scene::Sweep) {
+        wrong += sweep::run(options, &config)?;
+    }
+    if options.wants(Scene::Viewers) {
+        wrong += viewers::run(options, &config)?;
+    }
+    if options.wants(Scene::Cost) {
+        wrong += cost::run(options, &config)?;
+    }
+    if options.wants(Scene::Fast) {
+        wrong += fast::run(options, &config)?;
     }
     if options.wants(Scene::Wide) {
         wrong += wide::run(options, &config)?;

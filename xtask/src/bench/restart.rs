@@ -21,7 +21,7 @@ pub fn run(rig: &Rig, config: &Config, options: &Options) -> Result<usize> {
         let config =
             config.clone().variable("TRANSOM_DATA_DIR", &first.process.folder().join("data").to_string_lossy());
         let ask = |case: &Case| {
-            let ask = case.at(rig.live.settled()?);
+            let ask = case.at(rig.now()?);
             anyhow::Ok(tenant.map_or(ask.clone(), |tenant| ask.tenant(tenant)))
         };
         let (cases, mut starts) = (Case::select(cases::RESTARTED, options), Vec::new());

@@ -5,7 +5,7 @@ use transom_harness::{Ask, Config, Fleet, Kind, Route, Time, hours, mins, same_a
 
 use super::Options;
 use super::rig::verdict;
-use super::table::median;
+use super::table::{median, pane_mebibytes};
 use crate::site::{self, in_millis};
 
 /// How many times `--series` and `--hours` this scene has.
@@ -17,10 +17,9 @@ const AMPLE: &str = "memory = '12GiB'";
 /// Returns how many answers were wrong.
 pub fn run(options: &Options, config: &Config) -> Result<usize> {
     let (store, series, end) = (site::start_store(Kind::Prometheus3)?, WIDER * options.series, Time::now() - mins(5));
-    eprintln!("Loading the history of {series} series");
     let mut fleet =
         Fleet::new(options.seed, series, secs(60), end - hours(LONGER * options.hours) - mins(5)).gauges_only();
-    fleet.write_with_progress(&[&store], end, |_| crate::interrupt::check())?;
+    site::load(&mut fleet, &[&store], end)?;
     store.await_compaction()?;
     let query = format!("topk(10, sum_over_time(queue_depth[{}h]))", LONGER * options.hours);
     let asks: Vec<_> = (0..options.rounds as u64).map(|round| Ask::instant(&query, end - secs(round + 1))).collect();
@@ -42,7 +41,7 @@ pub fn run(options: &Options, config: &Config) -> Result<usize> {
             );
             times.push(reply.elapsed);
         }
-        let mebibytes = transom.admin.metric("transom_pane_bytes", "")? / f64::from(1 << 20);
+        let mebibytes = pane_mebibytes(&transom)?;
         let (ours, theirs) = (in_millis(median(times)), in_millis(median(expected.iter().map(|reply| reply.elapsed))));
         println!(
             "| {plan} | {} | {mebibytes:.0} | {ours} | {theirs} |",
