@@ -86,7 +86,10 @@ fn measure(rig: &Rig, [exact, granted]: &[Transom; 2], case: &Case, rounds: usiz
     for _ in 0..rounds {
         rig.pause()?;
         let ask = case.at(rig.now()?);
-        let (plain, estimate) = (exact.client.ask(&ask)?, granted.client.ask(&with_grant(&ask))?);
+        let plain = exact.client.ask(&ask)?;
+        // Otherwise the second would find the processor's caches warm.
+        rig.pause()?;
+        let estimate = granted.client.ask(&with_grant(&ask))?;
         let trial = rig.against_stores(&ask, plain)?;
         let verdict = verdict(&ask, within_grant(rig, &ask, &trial.prometheus, &estimate));
         trials[1].push(Trial { transom: estimate, verdict, ..trial.clone() });

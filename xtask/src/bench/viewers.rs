@@ -5,12 +5,13 @@ use std::thread::scope;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use transom_harness::{Ask, Client, Config, Reply, Route, millis, mins, secs};
+use transom_harness::{Ask, Client, Config, Reply, millis, mins, secs};
 
 use super::Options;
 use super::cases::Case;
 use super::rig::{Rig, count_wrong};
 use super::shapes::DASHBOARD;
+use super::table::distinct;
 use crate::site::in_millis;
 
 const VIEWERS: [usize; 3] = [1, 8, 64];
@@ -20,7 +21,8 @@ const VIEWING: Duration = secs(4);
 #[derive(Default)]
 struct Visit {
     times: Vec<Duration>,
-    forwarded: usize,
+    /// Why each forwarded ask was forwarded.
+    reasons: Vec<String>,
     /// The last reply for each panel.
     last: BTreeMap<usize, (Ask, Reply)>,
 }
@@ -57,7 +59,8 @@ fn serve(rig: &Rig, server: &str, client: &Client, panels: &[Case]) -> Result<BT
                 .map(|it| it.join().map_err(|_| anyhow!("a viewer panicked"))?)
                 .collect::<Result<Vec<_>>>()
         })?;
-        let (lasted, forwarded) = (began.elapsed(), visits.iter().map(|visit| visit.forwarded).sum::<usize>());
+        let (lasted, reasons) = (began.elapsed(), visits.iter().flat_map(|visit| &visit.reasons));
+        let forwarded = format!("{} {}", reasons.clone().count(), distinct(reasons.map(String::as_str)));
         let mut times = Vec::from_iter(visits.iter().flat_map(|visit| &visit.times));
         times.sort();
         let [median, tail] = [50, 99].map(|rank| in_millis(*times[times.len() * rank / 100]));
@@ -79,7 +82,7 @@ fn view(rig: &Rig, client: &Client, panels: &[Case], viewer: usize, viewers: usi
         let ask = panel.at(rig.now()? - millis(rng.u64(..250)));
         let reply = client.ask(&ask)?.ok()?;
         visit.times.push(reply.elapsed);
-        visit.forwarded += usize::from(reply.route() == Some(Route::Upstream));
+        visit.reasons.extend(reply.reason().map(str::to_owned));
         visit.last.insert(place, (ask, reply));
     }
     Ok(visit)
