@@ -172,6 +172,11 @@ pub fn same_rows(expected: &Reply, actual: &Reply, tolerance: f64) -> Result<()>
         expected.status,
         actual.status
     );
+    same_lines(&wanted, &got, tolerance)
+}
+
+/// The same for the text alone.
+pub fn same_lines(wanted: &str, got: &str, tolerance: f64) -> Result<()> {
     let is_near = |(one, other): (&str, &str)| {
         let may_differ = tolerance > 1e-9 || [one, other].iter().any(|number| number.contains(['.', 'e']));
         let numbers = one.parse::<f64>().ok().zip(other.parse::<f64>().ok());

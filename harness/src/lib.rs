@@ -25,7 +25,7 @@ mod transom;
 
 pub use answer::{Answer, Point, Row};
 pub use ask::Ask;
-pub use clickhouse::{ClickHouse, Sql, WholeServer, lint_python, python, python_driver, same_rows};
+pub use clickhouse::{ClickHouse, Sql, WholeServer, lint_python, python, python_driver, same_lines, same_rows};
 pub use client::{Client, Reply, Route, block_on, send};
 pub use compare::{judge, same_answer};
 pub use fleet::Fleet;

@@ -1,15 +1,13 @@
 //! Shows Transom beside a real Prometheus, ClickHouse and PostgreSQL, and leaves them running to be tried.
 
 use std::thread::sleep;
-use std::time::Duration;
 
 use anyhow::Result;
-use transom_harness::postgres::Address;
 use transom_harness::{Ask, Fleet, Kind, Pair, Reply, Row, Time, hours, millis, mins, same_answer, secs};
 
-use crate::clickhouse::{QUERIES, Site};
+use crate::interrupt;
 use crate::site::{self, Binary, in_millis};
-use crate::{interrupt, postgres};
+use crate::sql::{DASHBOARD, Product, Requests, Site, Trial};
 
 const SHOWN_ROWS: usize = 5;
 
@@ -57,16 +55,18 @@ pub fn run(options: &Options) -> Result<()> {
         show(&pair, &ask_at(live.settled()?), &first)?;
     }
 
-    let mut clickhouse = Site::start(&config, options.clickhouse_rows, options.hours)?;
-    QUERIES[..2].iter().try_for_each(|&case| show_sql(&mut clickhouse, case))?;
-    let mut postgres = postgres::Site::start(&config, options.postgres_rows, options.hours, 1)?;
-    postgres::QUERIES[..2].iter().try_for_each(|query| show_postgres(&mut postgres, query))?;
-    let (store, proxy) = (postgres.store.url(), Address::of(&postgres.transom)?.url("postgres"));
-    let query = postgres::QUERIES[0].replace("$W", &format!("at > now() - interval '{window} hours'"));
+    let show_store = |product, rows| {
+        let mut site = Site::start(&config, Requests::usual(product, rows), options.hours, 1)?;
+        DASHBOARD[..2].iter().try_for_each(|query| show_sql(&mut site, query)).map(|()| site)
+    };
+    let mut clickhouse = show_store(Product::Clickhouse, options.clickhouse_rows)?;
+    let mut postgres = show_store(Product::Postgres, options.postgres_rows)?;
+    let (store, proxy) = (postgres.database.url(None)?, postgres.database.url(Some(&postgres.transom))?);
+    let query = DASHBOARD[0].replace("$W", &format!("at > now() - interval '{window} hours'"));
     println!("\nPostgreSQL  {store}\nTransom     {proxy}\n\n  psql {proxy} -c \"{query}\" -c 'SHOW transom.route'");
 
-    let (store, sql_url) = (clickhouse.store.client.url(), clickhouse.transom.client.url());
-    let query = QUERIES[0].0.replace("$W", &format!("at > now() - INTERVAL {window} HOUR"));
+    let (store, sql_url) = (clickhouse.database.url(None)?, clickhouse.transom.client.url());
+    let query = DASHBOARD[0].replace("$W", &format!("at > now() - INTERVAL {window} HOUR"));
     println!("\nClickHouse  {store}\nTransom     {sql_url}\n\n  curl -i {sql_url} -d '{query}'");
 
     let url = pair.transom.client.url();
@@ -105,32 +105,18 @@ fn show(pair: &Pair, ask: &Ask, first: &Reply) -> Result<()> {
     Ok(())
 }
 
-fn show_sql(site: &mut Site, case: (&str, f64)) -> Result<()> {
-    site.build(case.0)?;
-    let trial = site.refresh(case)?;
-    let sides = [&trial.direct, &trial.accelerated].map(|reply| (reply.elapsed, reply.text().replace('\t', "  ")));
-    show_rows(&site.at_present(case.0).text, "ClickHouse", sides);
-    trial.verdict?;
-    println!("  The same answer, by route `{}`.", trial.accelerated.header("x-transom-route").unwrap_or("none"));
-    Ok(())
-}
-
-fn show_postgres(site: &mut postgres::Site, query: &str) -> Result<()> {
-    site.build(query)?;
-    let trial = site.refresh(query)?;
-    let sides = [&trial.direct, &trial.accelerated].map(|it| (it.elapsed, it.rows().join("\n").replace('|', "  ")));
-    show_rows(&site.at_present(query), "PostgreSQL", sides);
-    trial.verdict?;
-    println!("  The same answer, by route `{}`.", trial.route);
-    Ok(())
-}
-
 /// Prints the store's time and rows beside Transom's.
-fn show_rows(query: &str, store: &str, [direct, accelerated]: [(Duration, String); 2]) {
+fn show_sql(site: &mut Site, query: &str) -> Result<()> {
+    site.build(query)?;
+    let Trial { direct, accelerated, verdict } = site.refresh(query)?;
     let line = |direct: &str, accelerated: &str| println!("  {direct:<38}{accelerated:<38}");
-    println!("\n{query}");
-    line(&format!("{store}, {} ms", in_millis(direct.0)), &format!("Transom, {} ms", in_millis(accelerated.0)));
-    direct.1.lines().zip(accelerated.1.lines()).for_each(|(direct, accelerated)| line(direct, accelerated));
+    println!("\n{}", site.at_present(query).text);
+    let (store, [theirs, ours]) =
+        (site.database.product().name(), [&direct, &accelerated].map(|it| in_millis(it.elapsed)));
+    line(&format!("{store}, {theirs} ms"), &format!("Transom, {ours} ms"));
+    let [theirs, ours] = [&direct, &accelerated].map(|answer| answer.text().replace('\t', "  "));
+    theirs.lines().zip(ours.lines()).for_each(|(direct, accelerated)| line(direct, accelerated));
+    verdict.map(|()| println!("  The same answer, by route `{}`.", accelerated.route))
 }
 
 fn newest(row: &Row) -> &str {

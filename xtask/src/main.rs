@@ -2,13 +2,12 @@
 
 mod bench;
 mod cargo;
-mod clickhouse;
 mod demo;
 mod interrupt;
 mod page;
-mod postgres;
 mod site;
 mod soak;
+mod sql;
 
 use anyhow::Result;
 use clap::Parser;

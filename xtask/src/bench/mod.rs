@@ -1,17 +1,16 @@
 //! Measures Transom beside Prometheus and VictoriaMetrics over live data, comparing every answer with Prometheus's.
 
 mod cases;
-mod clickhouse;
 mod cost;
 mod dashboard;
 mod fast;
 mod grant;
-mod postgres;
 mod push;
 mod restart;
 mod rig;
 mod shape;
 mod shapes;
+mod sql;
 mod sweep;
 pub mod table;
 mod viewers;
@@ -22,6 +21,7 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 
 use crate::site::Binary;
+use crate::sql::Product;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Scene {
@@ -49,6 +49,10 @@ enum Scene {
     Postgres,
     /// `pgbench -S` on PostgreSQL, through pgbouncer and through Transom
     Pgbench,
+    /// SQL queries of many kinds over tables of many sizes, cold and warm, sorted by speed-up
+    Sql,
+    /// One SQL query through each of ClickHouse's formats and PostgreSQL's protocols
+    SqlInterfaces,
 }
 
 #[derive(clap::Args)]
@@ -89,6 +93,8 @@ pub struct Options {
     seed: u64,
     #[command(flatten)]
     binary: Binary,
+    #[command(flatten)]
+    sql: sql::sweep::Options,
 }
 
 impl Options {
@@ -109,7 +115,7 @@ pub fn run(options: &Options) -> Result<()> {
         wrong += dashboard::run(options, &config)?;
     }
     if options.wants(Scene::Clickhouse) {
-        wrong += clickhouse::run(options, &config)?;
+        wrong += sql::dashboard::run(Product::Clickhouse, options, &config)?;
     }
     if options.wants(Scene::Sweep) {
         wrong += sweep::run(options, &config)?;
@@ -130,10 +136,16 @@ pub fn run(options: &Options) -> Result<()> {
         wrong += push::run(options, &config)?;
     }
     if options.wants(Scene::Postgres) {
-        wrong += postgres::aggregates(options, &config)?;
+        wrong += sql::dashboard::run(Product::Postgres, options, &config)?;
     }
     if options.wants(Scene::Pgbench) {
-        postgres::forwarding(options, &config)?;
+        sql::pgbench::run(options, &config)?;
+    }
+    if options.wants(Scene::Sql) {
+        wrong += sql::sweep::run(sql::cases::queries, options, &config)?;
+    }
+    if options.wants(Scene::SqlInterfaces) {
+        wrong += sql::sweep::run(sql::cases::interfaces, options, &config)?;
     }
     ensure!(wrong == 0, "{wrong} answers were wrong");
     Ok(())

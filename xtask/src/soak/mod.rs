@@ -1,9 +1,8 @@
 //! `cargo xtask soak`: many clients, more panes than memory, and crashes of both sides, with every answer judged.
 
-mod clickhouse;
-mod postgres;
 mod prometheus;
 mod run;
+mod sql;
 
 use std::time::Duration;
 
@@ -81,7 +80,7 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(options.clients > 0 && options.minutes > 0.0 && options.pause >= 0.0, "expected numbers above zero");
     match options.store {
         Product::Prometheus => run::soak::<prometheus::Site>(options),
-        Product::Clickhouse => run::soak::<clickhouse::Site>(options),
-        Product::Postgres => run::soak::<postgres::Site>(options),
+        Product::Clickhouse => run::soak::<sql::ClickHouse>(options),
+        Product::Postgres => run::soak::<sql::Postgres>(options),
     }
 }
