@@ -1,7 +1,7 @@
 //! Transom, a query accelerator. `docs/architecture.md` says what each part does and must never know.
 
-pub mod agreement;
-pub mod archive;
+mod agreement;
+mod archive;
 pub mod cli;
 mod config;
 pub mod executor;
@@ -14,7 +14,7 @@ pub mod plugins;
 pub mod promql;
 mod proxy;
 mod source;
-pub mod sql;
+mod sql;
 mod text;
 mod tls;
 mod trial;

@@ -1,12 +1,18 @@
-//! Reads the text files that people give Transom, whichever system saved them.
+//! Reads the files that people give Transom, whichever system saved them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 
 pub fn read(file: &Path) -> anyhow::Result<String> {
     let context = || format!("cannot read {}", file.display());
     decode(&std::fs::read(file).with_context(context)?).with_context(context)
+}
+
+/// The content, as it is, of the file that an optional setting names.
+pub fn bytes(file: &Option<PathBuf>) -> anyhow::Result<Option<Vec<u8>>> {
+    let read = |file: &PathBuf| std::fs::read(file).with_context(|| format!("cannot read {}", file.display()));
+    file.as_ref().map(read).transpose()
 }
 
 /// UTF-8, or what a byte order mark names. Every line ends in a line feed alone.

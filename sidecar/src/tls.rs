@@ -1,8 +1,10 @@
 //! TLS settings for both sides of the proxy.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::crypto::{self, CryptoProvider};
@@ -10,18 +12,65 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig, SignatureScheme};
 
+use crate::text;
+
+/// The pair of settings that names a certificate chain and its key.
+#[derive(Clone, Copy)]
+pub struct Files<'a> {
+    /// What the names of the settings have before `cert_file` and `key_file`.
+    pub prefix: &'static str,
+    pub chain: &'a Option<PathBuf>,
+    pub key: &'a Option<PathBuf>,
+}
+
 /// A certificate chain and its key.
 pub struct Credentials {
-    pub chain: Vec<CertificateDer<'static>>,
+    chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 }
 
-impl Credentials {
-    pub fn from_pem(chain: &[u8], key: &[u8]) -> anyhow::Result<Self> {
-        Ok(Self { chain: certificates(chain)?, key: PrivateKeyDer::from_pem_slice(key).context("expected a PEM key")? })
+pub struct Server {
+    pub acceptor: TlsAcceptor,
+    /// The one that clients are shown.
+    pub certificate: CertificateDer<'static>,
+}
+
+impl Files<'_> {
+    fn names(self) -> String {
+        format!("`{0}cert_file` and `{0}key_file`", self.prefix)
+    }
+
+    pub fn check(self) -> anyhow::Result<()> {
+        ensure!(self.chain.is_some() == self.key.is_some(), "expected both {}, or neither", self.names());
+        Ok(())
+    }
+
+    /// The chain and the key.
+    pub fn pem(self) -> anyhow::Result<Option<[Vec<u8>; 2]>> {
+        let read = |file| text::bytes(file).with_context(|| self.names());
+        Ok(read(self.chain)?.zip(read(self.key)?).map(Into::into))
+    }
+
+    pub fn credentials(self) -> anyhow::Result<Option<Credentials>> {
+        let parse = |[chain, key]: [Vec<u8>; 2]| {
+            let chain = certificates(&chain)?;
+            anyhow::Ok(Credentials { chain, key: PrivateKeyDer::from_pem_slice(&key).context("expected a PEM key")? })
+        };
+        self.pem()?.map(parse).transpose().with_context(|| self.names())
+    }
+
+    /// `protocol` is the name that ALPN gives it.
+    pub fn server(self, protocol: &[u8]) -> anyhow::Result<Option<Server>> {
+        let Some(Credentials { chain, key }) = self.credentials()? else { return Ok(None) };
+        let certificate = chain[0].clone();
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_no_client_auth().with_single_cert(chain, key).with_context(|| self.names())?;
+        config.alpn_protocols = vec![protocol.into()];
+        Ok(Some(Server { acceptor: Arc::new(config).into(), certificate }))
     }
 }
 
+/// At least one.
 fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
     ensure!(!certificates.is_empty(), "expected PEM certificates");
@@ -30,13 +79,6 @@ fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(crypto::aws_lc_rs::default_provider())
-}
-
-pub fn server(own: Credentials, protocol: &[u8]) -> anyhow::Result<ServerConfig> {
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let mut config = builder.with_no_client_auth().with_single_cert(own.chain, own.key)?;
-    config.alpn_protocols = vec![protocol.into()];
-    Ok(config)
 }
 
 pub fn client(verifier: Arc<dyn ServerCertVerifier>, own: Option<Credentials>) -> anyhow::Result<ClientConfig> {

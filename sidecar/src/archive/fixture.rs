@@ -7,8 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tempfile::TempDir;
 
-use super::{Archive, Shelf};
-use crate::config::Storage;
+use super::{Archive, Shelf, Storage};
 use crate::panes::PaneStore;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored");

@@ -9,8 +9,8 @@ use anyhow::{bail, ensure};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
+use super::Storage;
 use super::name::hex;
-use crate::config::{self, Storage};
 
 const SHORTEST: usize = 32;
 
@@ -34,7 +34,7 @@ impl ScopeKey {
     }
 
     pub(super) fn given(settings: &Storage) -> anyhow::Result<Option<Self>> {
-        let secret = match (config::read(&settings.scope_key_file)?, &settings.scope_key) {
+        let secret = match (crate::text::bytes(&settings.scope_key_file)?, &settings.scope_key) {
             (None, None) => return Ok(None),
             (Some(content), None) => content,
             (None, Some(text)) => text.reveal().into(),

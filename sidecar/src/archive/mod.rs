@@ -4,6 +4,7 @@
 //! says only that an object is what some Transom with the same key wrote under that name: whether that is still true of
 //! the store is for the reader to find out. `docs/storage.md` has the format.
 
+mod bucket;
 mod envelope;
 #[cfg(test)]
 pub mod fixture;
@@ -11,6 +12,7 @@ mod key;
 mod ledger;
 mod name;
 mod place;
+mod settings;
 mod shelf;
 #[cfg(test)]
 mod tests;
@@ -26,13 +28,13 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::bucket::Bucket;
 pub use self::key::ScopeKey;
 use self::ledger::Ledger;
-pub use self::place::BucketUrl;
 use self::place::Place;
-pub use self::shelf::{Item, Object, Shelf};
+pub use self::settings::Storage;
+pub use self::shelf::Shelf;
 use self::writer::Queue;
-use crate::config::Storage;
 use crate::panes::PaneStore;
 
 /// The names that the archive takes in `data_dir`.
@@ -75,14 +77,10 @@ impl Archive {
         let given = ScopeKey::given(settings)?;
         let off = || Ok(Self { key: ScopeKey::random()?, closing: <_>::default(), open: None });
         let [keys, folder] = FOLDERS.map(|name| data_dir.join(name));
-        let opened = match (&settings.url, given) {
+        let opened = match Bucket::of(settings)? {
             _ if settings.max_size.as_u64() == 0 => return off(),
-            (Some(url), Some(key)) => Ok((Place::bucket(url, settings)?, key)),
-            (Some(_), None) => anyhow::bail!(
-                "[storage]: replicas find each other's panes by a key that they share: expected `scope_key_file`, or \
-                 TRANSOM_STORAGE_SCOPE_KEY"
-            ),
-            (None, given) => Place::folder(&folder)
+            Some(Bucket { place, key }) => Ok((place, key)),
+            None => Place::folder(&folder)
                 .and_then(|place| Ok((place, given.map_or_else(|| ScopeKey::kept_in(&keys), Ok)?))),
         };
         let (place, key) = match opened {

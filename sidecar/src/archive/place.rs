@@ -15,9 +15,9 @@ use object_store::{ClientOptions, GetResult, ObjectStore, ObjectStoreExt, PutPay
 use serde::Deserialize;
 use url::Url;
 
+use super::Storage;
 use super::ledger::Entry;
 use super::name::Name;
-use crate::config::Storage;
 
 /// A request may take this long, and a second more for each so many bytes.
 const PATIENCE: (Duration, u64) = (Duration::from_secs(5), 2 << 20);
@@ -59,7 +59,15 @@ fn path(name: &Name) -> object_store::path::Path {
 }
 
 async fn within<T>(patience: Duration, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
-    Ok(tokio::time::timeout(patience, request).await.with_context(|| format!("no reply in {patience:?}"))??)
+    tokio::time::timeout(patience, request).await.with_context(|| format!("no reply in {patience:?}"))?.map_err(brief)
+}
+
+/// The library quotes a server's whole reply, which may repeat the session token after its code and message.
+fn brief(error: object_store::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let element = |name: &str| text.split_once(&format!("<{name}>"))?.1.split('<').next();
+    let parts = [text.split('<').next(), element("Code"), element("Message")];
+    anyhow::Error::msg(Vec::from_iter(parts.into_iter().flatten().map(|it| it.trim_end_matches([':', ' ']))).join(": "))
 }
 
 fn patience_for(bytes: u64) -> Duration {

@@ -9,10 +9,9 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::archive::ScopeKey;
-use crate::config::{self, Config};
+use crate::config::{Config, Front};
 use crate::source::postgres::upstream as postgres;
 use crate::source::upstream::{Identity, Upstream};
-use crate::tls::Credentials;
 use crate::trial::{Client, Http, LONGEST_REPLY, Store};
 
 pub type Clients = HashMap<Store, Client>;
@@ -92,16 +91,11 @@ impl Login {
     }
 
     pub fn stores(&self, config: &Config) -> anyhow::Result<Clients> {
-        let prometheus = config.prometheus.iter().map(|it| {
-            let files = [&it.ca_file, &it.cert_file, &it.key_file];
-            self.http(Store::Prometheus, Upstream::with_files(it.upstream.clone(), files, &ScopeKey::random()?))
-        });
-        let clickhouse = config.clickhouse.iter().map(|it| {
-            let files = [&it.ca_file, &it.cert_file, &it.key_file];
-            self.http(Store::ClickHouse, Upstream::with_files(it.upstream.clone(), files, &ScopeKey::random()?))
-        });
+        let key = ScopeKey::random()?;
+        let prometheus = config.prometheus.iter().map(|it| self.http(Store::Prometheus, it.client(&key)));
+        let clickhouse = config.clickhouse.iter().map(|it| self.http(Store::ClickHouse, it.client(&key)));
         let postgres = config.postgres.iter().map(|it| {
-            let upstream = postgres_upstream(it, self.postgres_url(&it.upstream))?;
+            let upstream = it.client(self.postgres_url(&it.upstream)).context("[postgres]")?;
             Ok((Store::Postgres, Client::Postgres { upstream, longest_reply: LONGEST_REPLY }))
         });
         prometheus.chain(clickhouse).chain(postgres).collect()
@@ -117,57 +111,50 @@ impl Login {
         Ok((store, Client::Postgres { upstream, longest_reply: LONGEST_REPLY }))
     }
 
-    /// `postgres` is the `upstream` whose role logs in, unless a flag names another.
+    /// `postgres` is the `upstream` whose role logs in, unless a flag names another. With `authorities`, the listener
+    /// must show a certificate of theirs for its address.
     pub fn at_listener(
         &self,
         (store, address): (Store, SocketAddr),
         postgres: Option<&postgres::UpstreamUrl>,
+        authorities: Option<&[u8]>,
     ) -> anyhow::Result<(Store, Client)> {
-        match postgres.filter(|_| store == Store::Postgres) {
-            Some(url) => {
-                let upstream = postgres::Upstream::new(self.postgres_url(url).through(address), None, None)?;
-                Ok((store, Client::Postgres { upstream, longest_reply: LONGEST_REPLY }))
-            }
-            None => self.at_url(store, &format!("http://{address}"), None),
+        let Some(url) = postgres.filter(|_| store == Store::Postgres) else {
+            let scheme = if authorities.is_some() { "https" } else { "http" };
+            return self.at_url(store, &format!("{scheme}://{address}"), authorities);
+        };
+        let mut url = self.postgres_url(url).through(address);
+        if authorities.is_some() {
+            url.ssl_mode = postgres::SslMode::VerifyFull;
         }
+        let upstream = postgres::Upstream::new(url, authorities, None)?;
+        Ok((store, Client::Postgres { upstream, longest_reply: LONGEST_REPLY }))
     }
 
     pub fn running(&self, config: &Config, Via { via, via_ca_file }: &Via) -> anyhow::Result<Clients> {
-        let (authorities, mut clients) = (config::read(via_ca_file)?, Clients::default());
+        let (authorities, mut clients) = (crate::text::bytes(via_ca_file)?, Clients::default());
         for (name, url) in via {
             let store = name.parse().map_err(|_| anyhow!("expected prometheus, clickhouse or postgres before `=`"));
             clients.extend([store
                 .and_then(|store| self.at_url(store, url, authorities.as_deref()))
                 .context("`--via`")?]);
         }
-        for (store, mut address, has_tls) in listeners(config) {
+        for Front { store, listen: mut address, serves_tls, .. } in config.fronts() {
             match address.ip() {
                 _ if clients.contains_key(&store) => continue,
-                _ if has_tls && store != Store::Postgres => {
+                _ if serves_tls && authorities.is_none() && store != Store::Postgres => {
                     bail!(
-                        "`{store}.listen` serves TLS: pass `--via {store}=https://NAME:PORT` with its certificate's name"
+                        "`{store}.listen` serves TLS: pass `--via {store}=https://NAME:PORT` with its certificate's name, \
+                         or `--via-ca-file` if that is its address"
                     )
                 }
                 IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
                 IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
                 _ => {}
             }
-            clients.extend([self.at_listener((store, address), config.postgres.as_ref().map(|it| &it.upstream))?]);
+            let (postgres, authorities) = (config.postgres.as_ref().map(|it| &it.upstream), authorities.as_deref());
+            clients.extend([self.at_listener((store, address), postgres, authorities.filter(|_| serves_tls))?]);
         }
         Ok(clients)
     }
-}
-
-/// Each store's, and whether it serves TLS.
-pub fn listeners(config: &Config) -> impl Iterator<Item = (Store, SocketAddr, bool)> {
-    let prometheus = config.prometheus.iter().map(|it| (Store::Prometheus, it.listen, it.listen_cert_file.is_some()));
-    let clickhouse = config.clickhouse.iter().map(|it| (Store::ClickHouse, it.listen, it.listen_cert_file.is_some()));
-    let postgres = config.postgres.iter().map(|it| (Store::Postgres, it.listen, it.listen_cert_file.is_some()));
-    prometheus.chain(clickhouse).chain(postgres)
-}
-
-pub fn postgres_upstream(section: &config::Postgres, url: postgres::UpstreamUrl) -> anyhow::Result<postgres::Upstream> {
-    let pem = config::read(&section.cert_file)?.zip(config::read(&section.key_file)?);
-    let own = pem.map(|(chain, key)| Credentials::from_pem(&chain, &key)).transpose()?;
-    postgres::Upstream::new(url, config::read(&section.ca_file)?.as_deref(), own).context("[postgres]")
 }

@@ -6,17 +6,13 @@ use anyhow::ensure;
 use serde::Serialize;
 
 use super::clients::{Clients, Login, Via};
-use super::inputs::{Inputs, Item};
+use super::inputs::{Inputs, Item, Purpose};
 use super::output::{counted, duration, one_line, print, print_json, progress, why_forwarded};
 use super::settings::{NO_STORE, load_plugins};
 use super::{Finding, rehearsal};
 use crate::config::Config;
-use crate::model::Millis;
 use crate::proxy::COSTLY;
-use crate::trial::{Answer, Label, Mode, Outcome, Trial, Verdict};
-
-/// The newest samples and rows are still arriving, and would make the store differ from itself.
-const SETTLED: Millis = 60_000;
+use crate::trial::{Answer, Label, Outcome, Trial, Verdict};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -73,7 +69,7 @@ struct Summary {
 pub async fn run(Options { running, inputs, login, via }: Options, mut config: Config) -> anyhow::Result<Finding> {
     let stores = login.stores(&config)?;
     ensure!(!stores.is_empty() || inputs.list, NO_STORE);
-    let items = inputs.read(&stores, Mode::Direct, SETTLED)?;
+    let items = inputs.read(&stores, Purpose::Compare)?;
     if inputs.list {
         return inputs.print_list(&items).map(|()| Finding::Sound);
     }
@@ -85,7 +81,7 @@ pub async fn run(Options { running, inputs, login, via }: Options, mut config: C
         let postgres = config.postgres.as_ref().map(|section| section.upstream.clone());
         let sidecar = rehearsal::sidecar(config)?;
         let listeners = rehearsal::listen(&sidecar, memory).await?.into_iter();
-        let clients = listeners.map(|listener| login.at_listener(listener, postgres.as_ref()));
+        let clients = listeners.map(|listener| login.at_listener(listener, postgres.as_ref(), None));
         (clients.collect::<anyhow::Result<Clients>>()?, sidecar.generation().shared.plugins.clone())
     };
     if !inputs.json {
@@ -93,7 +89,7 @@ pub async fn run(Options { running, inputs, login, via }: Options, mut config: C
     }
     let (bar, mut lines, mut summary) = (progress(items.len())?, Vec::new(), Summary::default());
     for item in items {
-        let (title, mut outcome) = (inputs.title(&item), None);
+        let (title, mut outcome) = (inputs.caption(&item), None);
         bar.set_message(title.clone());
         if let Some(query) = item.to_run() {
             let (store, transom) = (&stores[&query.store], &transoms[&query.store]);
@@ -198,6 +194,10 @@ impl Summary {
         if self.empty > 0 {
             let empty = counted(self.empty, "answer was", "answers were");
             text += &format!("{empty} empty. `--list` shows the times and variables that were used.\n");
+        }
+        if self.verdicts.contains_key("unsure") {
+            text +=
+                "To settle what is unsure, give its window an upper bound in the past, and its order a tie-break.\n";
         }
         if self.cheap > 0 {
             text += &format!(

@@ -14,6 +14,18 @@ use crate::model::Millis;
 use crate::trial::{Answer, Client, Mode, Query, Rows, Store};
 use crate::workload::{self, Setting, Stores, parse_duration};
 
+/// The newest samples and rows are still arriving, and would make the store differ from itself.
+const SETTLED: Millis = 60_000;
+const LONGEST_EXCERPT: usize = 60;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The clients are the stores', and every ask of a query is as of one settled moment.
+    Compare,
+    /// The clients are Transom's, and the queries stay as their users will send them.
+    Warm,
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Queries")]
 pub struct Inputs {
@@ -109,8 +121,8 @@ impl Inputs {
         Duration::from_millis(self.timeout as u64)
     }
 
-    /// The time that the files call `now` lies `behind` the clock.
-    pub fn read(&self, clients: &Clients, mode: Mode, behind: Millis) -> anyhow::Result<Vec<Item>> {
+    pub fn read(&self, clients: &Clients, purpose: Purpose) -> anyhow::Result<Vec<Item>> {
+        let (mode, behind) = if purpose == Purpose::Compare { (Mode::Direct, SETTLED) } else { (Mode::Usual, 0) };
         let sql = Vec::from_iter(clients.keys().copied().filter(|&store| store != Store::Prometheus));
         let setting = Setting {
             now: jiff::Timestamp::now().as_millisecond() - behind,
@@ -122,7 +134,8 @@ impl Inputs {
             sql_store: self.sql_store.or(sql.first().copied().filter(|_| sql.len() == 1)),
             stores: &Lookups { clients, mode, timeout: self.timeout() },
         };
-        let mut items = Vec::new();
+        let (mut items, end) = (Vec::new(), setting.end()?);
+        let timed = |query: Query| if purpose == Purpose::Compare { query.with_stopped_clock(end) } else { query };
         for file in &self.files {
             let entries = tokio::task::block_in_place(|| workload::read(file, &setting))?;
             items.extend(entries.into_iter().take(self.first.map_or(usize::MAX, usize::from)).map(
@@ -131,7 +144,7 @@ impl Inputs {
                         Ok(query) => (!self.list && !clients.contains_key(&query.store)).then(|| unset(query.store)),
                         Err(cause) => Some(cause.clone()),
                     };
-                    Item { file: file.display().to_string(), name, query: query.ok(), skipped }
+                    Item { file: file.display().to_string(), name, query: query.ok().map(timed), skipped }
                 },
             ));
         }
@@ -140,8 +153,15 @@ impl Inputs {
     }
 
     /// With its file, if there are several.
-    pub fn title(&self, item: &Item) -> String {
+    fn title(&self, item: &Item) -> String {
         one_line(&if self.files.len() > 1 { format!("{}: {}", item.file, item.name) } else { item.name.clone() })
+    }
+
+    /// A line's number says little, so the start of its query follows it.
+    pub fn caption(&self, item: &Item) -> String {
+        let query = item.query.as_ref().filter(|_| item.name.starts_with("line "));
+        let excerpt = query.map(|query| format!(": {:.LONGEST_EXCERPT$}", one_line(&query.text)));
+        self.title(item) + &excerpt.unwrap_or_default()
     }
 
     pub fn print_list(&self, items: &[Item]) -> anyhow::Result<()> {

@@ -13,7 +13,6 @@ mod serve;
 mod settings;
 mod warm;
 
-use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -48,12 +47,13 @@ enum Command {
     ///
     /// SIGHUP reads the settings again. SIGINT and SIGTERM let the requests in flight finish.
     Serve {
-        /// Where to listen for Prometheus's clients [default: 127.0.0.1:9190]
+        /// Where to listen for clients; of several stores, for the first of these [default: 127.0.0.1:9190 for
+        /// Prometheus, :8223 for ClickHouse, :5532 for PostgreSQL]
         #[arg(long, value_name = "ADDRESS")]
-        listen: Option<SocketAddr>,
-        /// Where to serve /metrics and the health pages [default: 127.0.0.1:9199]
+        listen: Option<String>,
+        /// Where to serve the status page, /metrics and the health pages [default: 127.0.0.1:9199]
         #[arg(long, value_name = "ADDRESS")]
-        admin_listen: Option<SocketAddr>,
+        admin_listen: Option<String>,
     },
     /// Check the settings, probe each store, and say how to fix what is wrong
     Check(check::Options),

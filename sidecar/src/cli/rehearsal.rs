@@ -10,9 +10,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::settings::load_plugins;
 use crate::config::{Config, Operation};
+use crate::proxy::Shared;
 use crate::proxy::listener::Listener;
 use crate::proxy::sidecar::Sidecar;
-use crate::proxy::{Shared, server};
 use crate::trial::Store;
 
 /// Stores no panes. The crash markers of plugins go to the user's own folder unless `data_dir` is this user's Transom's,
@@ -39,22 +39,11 @@ pub fn sidecar(mut config: Config) -> anyhow::Result<Arc<Sidecar>> {
 
 /// Serves each store on a free port of loopback, until the runtime ends.
 pub async fn listen(sidecar: &Sidecar, memory: ByteSize) -> anyhow::Result<Vec<(Store, SocketAddr)>> {
-    let (generation, stop, mut addresses) = (sidecar.generation(), CancellationToken::new(), Vec::new());
-    let mut bind = async |store: Store| {
-        let listener = Listener::bind(&store.to_string(), (Ipv4Addr::LOCALHOST, 0).into(), memory.as_u64()).await?;
+    let (generation, mut addresses) = (sidecar.generation(), Vec::new());
+    for store in generation.fronts.iter().map(|front| front.store) {
+        let listener = Listener::bind(store.into(), (Ipv4Addr::LOCALHOST, 0).into(), memory.as_u64()).await?;
         addresses.push((store, listener.address()?));
-        anyhow::Ok(listener)
-    };
-    if let Some(proxy) = generation.prometheus.clone() {
-        let handle = move |request, peer| proxy.clone().handle(request, peer);
-        tokio::spawn(server::serve(bind(Store::Prometheus).await?, stop.clone(), || None, handle));
-    }
-    if let Some(proxy) = generation.clickhouse.clone() {
-        let handle = move |request, peer| proxy.clone().handle(request, peer);
-        tokio::spawn(server::serve(bind(Store::ClickHouse).await?, stop.clone(), || None, handle));
-    }
-    if let Some(proxy) = generation.postgres.clone() {
-        tokio::spawn(proxy.serve(bind(Store::Postgres).await?, stop)?);
+        generation.serve_privately(store, listener, CancellationToken::new())?;
     }
     Ok(addresses)
 }

@@ -1,6 +1,5 @@
 //! The flags that every command takes, and the settings that they lead to.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::ValueHint;
@@ -30,9 +29,9 @@ pub struct Settings {
     #[arg(long, global = true, value_name = "FORMAT", value_parser = ["text", "json"])]
     log_format: Option<String>,
     #[arg(skip)]
-    pub listen: Option<SocketAddr>,
+    pub listen: Option<String>,
     #[arg(skip)]
-    pub admin_listen: Option<SocketAddr>,
+    pub admin_listen: Option<String>,
 }
 
 impl Settings {
@@ -42,8 +41,8 @@ impl Settings {
             ("postgres.upstream", self.postgres.clone()),
             ("clickhouse.upstream", self.clickhouse.clone()),
             ("log_format", self.log_format.clone()),
-            ("prometheus.listen", self.listen.map(|address| address.to_string())),
-            ("admin.listen", self.admin_listen.map(|address| address.to_string())),
+            ("listen", self.listen.clone()),
+            ("admin.listen", self.admin_listen.clone()),
         ];
         let flags = Vec::from_iter(flags.into_iter().filter_map(|(key, value)| Some((key, value?))));
         Config::load(self.config.as_deref(), &flags)

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::Finding;
 use super::clients::{Login, Via};
-use super::inputs::{Inputs, Item};
+use super::inputs::{Inputs, Item, Purpose};
 use super::output::{counted, duration, one_line, print, print_json, progress, why_forwarded};
 use super::settings::NO_STORE;
 use crate::config::Config;
@@ -38,13 +38,13 @@ struct Line {
 pub async fn run(Options { inputs, login, via }: Options, config: Config) -> anyhow::Result<Finding> {
     let transoms = login.running(&config, &via)?;
     ensure!(!transoms.is_empty() || inputs.list, "{NO_STORE}, as to `serve`, or `--via STORE=URL`");
-    let items = inputs.read(&transoms, Mode::Usual, 0)?;
+    let items = inputs.read(&transoms, Purpose::Warm)?;
     if inputs.list {
         return inputs.print_list(&items).map(|()| Finding::Sound);
     }
     let (bar, mut lines) = (progress(items.len())?, Vec::new());
     for item in items {
-        let title = inputs.title(&item);
+        let title = inputs.caption(&item);
         bar.set_message(title.clone());
         let (outcome, detail, label, seconds) = match item.to_run() {
             None => ("skipped", item.skipped.clone(), None, None),

@@ -1,22 +1,24 @@
 //! The `[admin]` section.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Deserializer};
 
-const SHORTEST_TOKEN: usize = 16;
+use super::Token;
+use crate::tls;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Admin {
+    #[serde(deserialize_with = "super::address")]
     pub listen: SocketAddr,
     #[serde(deserialize_with = "unquoted")]
     token: Option<String>,
-    pub(super) token_file: Option<PathBuf>,
-    pub listen_cert_file: Option<PathBuf>,
-    pub listen_key_file: Option<PathBuf>,
+    token_file: Option<PathBuf>,
+    listen_cert_file: Option<PathBuf>,
+    listen_key_file: Option<PathBuf>,
 }
 
 /// An error would quote the token. Anything but text is left empty, and refused later.
@@ -32,22 +34,21 @@ impl Default for Admin {
 }
 
 impl Admin {
-    pub fn token(&self) -> anyhow::Result<Option<String>> {
-        ensure!(
-            self.token.is_none() || self.token_file.is_none(),
-            "[admin]: expected `token` or `token_file`, not both"
-        );
+    pub fn listen_certificate(&self) -> tls::Files<'_> {
+        tls::Files { prefix: "listen_", chain: &self.listen_cert_file, key: &self.listen_key_file }
+    }
+
+    pub(super) fn complete(&mut self, folder: &Path) -> anyhow::Result<()> {
+        let files = [&mut self.token_file, &mut self.listen_cert_file, &mut self.listen_key_file];
+        super::resolve(files.into_iter().flatten(), folder);
+        ensure!(self.token.is_none() || self.token_file.is_none(), "expected `token` or `token_file`, not both");
+        self.listen_certificate().check()
+    }
+
+    pub fn token(&self) -> anyhow::Result<Option<Token>> {
         let token = self.token_file.as_deref().map(crate::text::read).transpose().context("`admin.token_file`")?;
         // The layers read a variable of digits as a number.
-        let token = token
-            .or_else(|| std::env::var("TRANSOM_ADMIN_TOKEN").ok())
-            .or_else(|| self.token.clone())
-            .map(|token| token.trim().to_owned());
-        let is_usable = |token: &String| token.len() >= SHORTEST_TOKEN && token.bytes().all(|it| it.is_ascii_graphic());
-        ensure!(
-            token.as_ref().is_none_or(is_usable),
-            "[admin]: expected a token of at least {SHORTEST_TOKEN} ASCII characters, in quotes and without spaces"
-        );
-        Ok(token)
+        let token = token.or_else(|| std::env::var("TRANSOM_ADMIN_TOKEN").ok()).or_else(|| self.token.clone());
+        token.as_deref().map(Token::new).transpose().context("[admin]")
     }
 }

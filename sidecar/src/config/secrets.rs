@@ -1,44 +1,59 @@
-//! Passwords of the upstreams, from files and variables.
+//! Passwords and tokens, from files and variables.
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use sha2::{Digest, Sha256};
 
-use super::Config;
+use crate::trial::Store;
+
+const SHORTEST_TOKEN: usize = 16;
+const VARIABLES: [&str; 4] =
+    ["prometheus_password", "clickhouse_password", "postgres_password", "prometheus_remote_write_token"];
 
 /// The layers would read such a variable as a number or a list, and quote it in an error.
-pub(super) fn is_password_variable(key: &str) -> bool {
-    ["prometheus", "clickhouse", "postgres"]
-        .iter()
-        .any(|section| key.eq_ignore_ascii_case(&format!("{section}_password")))
+pub(super) fn is_secret_variable(key: &str) -> bool {
+    VARIABLES.iter().any(|secret| key.eq_ignore_ascii_case(secret))
 }
 
 /// The variable overrides the file, and both override the URL.
-fn apply(
-    section: &str,
+pub(super) fn set_password(
+    store: Store,
     file: &Option<PathBuf>,
     set: impl FnOnce(&str) -> Result<(), &'static str>,
 ) -> anyhow::Result<()> {
-    let variable = format!("TRANSOM_{}_PASSWORD", section.to_uppercase());
+    let variable = format!("TRANSOM_{store}_PASSWORD").to_uppercase();
     let (origin, password) = match (std::env::var_os(&variable), file) {
         (Some(value), _) => (variable, value.into_string().ok().context("expected UTF-8")),
-        (None, Some(file)) => (format!("`{section}.password_file`"), crate::text::read(file)),
+        (None, Some(file)) => ("`password_file`".into(), crate::text::read(file)),
         (None, None) => return Ok(()),
     };
     password.and_then(|password| set(password.trim_end_matches('\n')).map_err(anyhow::Error::msg)).context(origin)
 }
 
-impl Config {
-    pub(super) fn read_passwords(&mut self) -> anyhow::Result<()> {
-        if let Some(it) = &mut self.prometheus {
-            apply("prometheus", &it.password_file, |password| it.upstream.set_password(password))?;
-        }
-        if let Some(it) = &mut self.clickhouse {
-            apply("clickhouse", &it.password_file, |password| it.upstream.set_password(password))?;
-        }
-        if let Some(it) = &mut self.postgres {
-            apply("postgres", &it.password_file, |password| it.upstream.set_password(password))?;
-        }
-        Ok(())
+/// Only the hash is kept. Comparing hashes takes a time that tells nothing of the token.
+#[derive(Clone)]
+pub struct Token([u8; 32]);
+
+impl Token {
+    pub fn new(text: &str) -> anyhow::Result<Self> {
+        let text = text.trim();
+        ensure!(
+            text.len() >= SHORTEST_TOKEN && text.bytes().all(|letter| letter.is_ascii_graphic()),
+            "expected a token that is a text of at least {SHORTEST_TOKEN} ASCII characters, without spaces"
+        );
+        Ok(Self(Sha256::digest(text).into()))
+    }
+
+    pub fn matches(&self, shown: &[u8]) -> bool {
+        Sha256::digest(shown) == self.0
+    }
+
+    /// Whether a request has it as `Authorization: Bearer`.
+    pub fn is_in(&self, headers: &http::HeaderMap) -> bool {
+        let shown = headers.get(http::header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        shown.is_some_and(|(scheme, token)| {
+            scheme.eq_ignore_ascii_case("bearer") && self.matches(token.trim().as_bytes())
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! What it takes to pass a request on unchanged, and to look into its body first.
+//! The headers and bodies that pass through, and what their buffers take of the budget.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -7,18 +7,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::{CONNECTION, HOST};
-use http::request::Parts;
-use http::{HeaderMap, StatusCode};
+use http::HeaderMap;
+use http::header::CONNECTION;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::Sleep;
 
 use super::Response;
-use super::headers::{ACCURACY, MODE, Route};
 use crate::model::{Reason, Reservation};
 use crate::panes::PaneStore;
-use crate::source::upstream::{Identity, Upstream};
 
 /// Past this length a reply grows the buffers between the store and a slow client, up to the second of these.
 const SHORT_REPLY: u64 = 48 << 10;
@@ -36,51 +33,8 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-/// A request's headers as the store gets them.
-fn for_the_store(mut headers: HeaderMap) -> HeaderMap {
-    remove_hop_by_hop(&mut headers);
-    for name in [HOST.as_str(), MODE, ACCURACY] {
-        headers.remove(name);
-    }
-    headers
-}
-
-/// `failure` words an error of Transom's own as the store's clients expect one.
-pub async fn pass_on(
-    (upstream, store): (&Upstream, &Arc<PaneStore>),
-    head: Parts,
-    body: Option<reqwest::Body>,
-    identity: Identity,
-    reason: Reason,
-    failure: impl FnOnce(StatusCode, &str) -> Response,
-) -> (Route, Response) {
-    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-    if !upstream.is_inside(target) {
-        return (Route::Refused, failure(StatusCode::BAD_REQUEST, "the path leads out of the upstream URL"));
-    }
-    let request = upstream.request(head.method, target, for_the_store(head.headers), identity);
-    let response = match if let Some(body) = body { request.body(body) } else { request }.send().await {
-        Ok(reply) => {
-            let mut response = Response::from(reply);
-            remove_hop_by_hop(response.headers_mut());
-            budgeted(response, store)
-        }
-        Err(error) => {
-            let error = anyhow::Error::from(error.without_url());
-            let cause = format!("Transom cannot reach the store: {}", error.root_cause());
-            tracing::debug!("{cause}");
-            failure(StatusCode::BAD_GATEWAY, &cause)
-        }
-    };
-    (Route::Upstream(reason), response)
-}
-
-pub fn streamed(body: Incoming) -> Option<reqwest::Body> {
-    (!body.is_end_stream()).then(|| reqwest::Body::wrap(body))
-}
-
 /// Has a reply that turns out to be long wait for room in the budget before more of it is read.
-fn budgeted(reply: Response, store: &Arc<PaneStore>) -> Response {
+pub fn budgeted(reply: Response, store: &Arc<PaneStore>) -> Response {
     if reply.body().size_hint().upper().is_some_and(|length| length <= SHORT_REPLY) {
         return reply;
     }

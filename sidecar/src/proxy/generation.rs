@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
-use super::front::Front;
-use super::{Shared, clickhouse, postgres, prometheus};
-use crate::config::Config;
+use super::listener::Listener;
+use super::{Shared, clickhouse, postgres, prometheus, server};
+use crate::config::{Config, Front};
+use crate::trial::Store;
 
 const RECALL_AWAITED: Duration = Duration::from_secs(5);
 
@@ -30,7 +33,7 @@ impl Generation {
         let postgres = config.postgres.as_ref().map(|it| postgres::Proxy::new(shared.clone(), it, queries));
         let (prometheus, clickhouse, postgres) =
             (prometheus.transpose()?, clickhouse.transpose()?, postgres.transpose()?);
-        Ok(Self { shared, prometheus, clickhouse, postgres, fronts: Front::all(config), upkeep: Default::default() })
+        Ok(Self { shared, prometheus, clickhouse, postgres, fronts: config.fronts(), upkeep: Default::default() })
     }
 
     pub fn start(&self) {
@@ -38,6 +41,23 @@ impl Generation {
         self.prometheus.iter().for_each(|proxy| drop(upkeep.spawn(proxy.clone().keep_up())));
         self.clickhouse.iter().for_each(|proxy| drop(upkeep.spawn(proxy.clone().keep_up())));
         self.postgres.iter().for_each(|proxy| drop(upkeep.spawn(proxy.clone().keep_up())));
+    }
+
+    /// Serves one store for Transom's own use until told to stop. No later generation takes over.
+    pub fn serve_privately(&self, store: Store, listener: Listener, stop: CancellationToken) -> anyhow::Result<()> {
+        let unset = || format!("the settings have no `[{store}]`");
+        match store {
+            Store::Prometheus => {
+                let proxy = self.prometheus.clone().with_context(unset)?;
+                tokio::spawn(server::serve(listener, stop, || None, move |it, peer| proxy.clone().handle(it, peer)))
+            }
+            Store::ClickHouse => {
+                let proxy = self.clickhouse.clone().with_context(unset)?;
+                tokio::spawn(server::serve(listener, stop, || None, move |it, peer| proxy.clone().handle(it, peer)))
+            }
+            Store::Postgres => tokio::spawn(self.postgres.clone().with_context(unset)?.serve(listener, stop)?),
+        };
+        Ok(())
     }
 
     /// Takes up the plans of an earlier process. What takes too long goes on in the background.

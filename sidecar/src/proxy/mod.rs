@@ -3,8 +3,8 @@
 pub mod admin;
 mod audit;
 pub mod clickhouse;
+mod exchange;
 mod forward;
-mod front;
 mod generation;
 mod headers;
 mod journal;

@@ -10,9 +10,9 @@ use tokio_rustls::TlsAcceptor;
 use super::Shared;
 use super::admin::Guard;
 use super::generation::Generation;
-use crate::config::{self, Config, Control, Operation};
+use crate::config::{Config, Control, Operation};
 use crate::plugins::Registry;
-use crate::tls::{self, Credentials};
+use crate::tls;
 
 /// Reads the settings and the plugins as they are at that moment.
 pub type Loader = Box<dyn Fn() -> anyhow::Result<(Config, Registry)> + Send + Sync>;
@@ -35,28 +35,16 @@ pub struct Doors {
 
 impl Doors {
     fn new(config: &Config) -> anyhow::Result<Self> {
-        let acceptor = |section: &str, files: Option<(_, _)>| {
-            let Some((chain, key)) = files else { return Ok(None) };
-            let build = || {
-                let pem = config::read(chain)?.zip(config::read(key)?);
-                let shown = pem.map(|(chain, key)| Credentials::from_pem(&chain, &key)).transpose()?;
-                shown.map(|shown| Ok(Arc::new(tls::server(shown, b"http/1.1")?).into())).transpose()
-            };
-            let built: anyhow::Result<_> = build();
-            built.with_context(|| format!("[{section}]: `listen_cert_file` and `listen_key_file`"))
+        let acceptor = |section: &str, files: Option<tls::Files>| {
+            let server = files.map_or(Ok(None), |files| files.server(b"http/1.1"));
+            anyhow::Ok(server.with_context(|| format!("[{section}]"))?.map(|server| server.acceptor))
         };
         let Config { admin, prometheus, clickhouse, .. } = config;
         Ok(Self {
-            guard: Guard::new(admin.token()?.as_deref()),
-            admin: acceptor("admin", Some((&admin.listen_cert_file, &admin.listen_key_file)))?,
-            prometheus: acceptor(
-                "prometheus",
-                prometheus.as_ref().map(|it| (&it.listen_cert_file, &it.listen_key_file)),
-            )?,
-            clickhouse: acceptor(
-                "clickhouse",
-                clickhouse.as_ref().map(|it| (&it.listen_cert_file, &it.listen_key_file)),
-            )?,
+            guard: Guard(admin.token()?),
+            admin: acceptor("admin", Some(admin.listen_certificate()))?,
+            prometheus: acceptor("prometheus", prometheus.as_ref().map(|it| it.listen_certificate()))?,
+            clickhouse: acceptor("clickhouse", clickhouse.as_ref().map(|it| it.listen_certificate()))?,
         })
     }
 }

@@ -1,7 +1,6 @@
 //! The way to the store, and who a request to it is made as.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -115,14 +114,6 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// The files are of the authorities, the certificate and its key.
-    pub fn with_files(url: UpstreamUrl, files: [&Option<PathBuf>; 3], scope_key: &ScopeKey) -> anyhow::Result<Self> {
-        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        let [authorities, chain, key] = files.map(|path| path.as_ref().map(read).transpose());
-        let certificate = chain?.zip(key?).map(|(chain, key)| [chain, key].join(&b'\n'));
-        Self::new(url, authorities?.as_deref(), certificate.as_deref(), scope_key)
-    }
-
     /// `authorities` and `certificate` are PEM; the latter holds its key too.
     pub fn new(
         url: UpstreamUrl,

@@ -4,6 +4,7 @@
 
 mod clickhouse;
 mod client;
+mod clock;
 mod judge;
 mod postgres;
 mod reading;

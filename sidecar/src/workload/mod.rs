@@ -68,7 +68,7 @@ impl Setting<'_> {
     }
 
     /// Where a file without times of its own is evaluated.
-    fn end(&self) -> anyhow::Result<Time> {
+    pub fn end(&self) -> anyhow::Result<Time> {
         grafana::time::parse_time(self.to.unwrap_or("now"), self.now, &jiff::tz::TimeZone::UTC, true)
     }
 }

@@ -29,7 +29,7 @@ struct Params {
 }
 
 pub fn is_one(text: &str) -> bool {
-    pattern!(r#""params"\s*:\s*\{\s*"(end|start|query)"\s*:"#).is_match(text) && !text.contains("\"panels\"")
+    pattern!(r#""params"\s*:\s*\{\s*"(end|start|query|step)"\s*:"#).is_match(text) && !text.contains("\"panels\"")
 }
 
 pub fn read(text: &str, setting: &Setting) -> anyhow::Result<Vec<Entry>> {

@@ -245,6 +245,8 @@ fn a_query_log_gives_each_query_once_at_the_present_and_the_costliest_first() {
     let found = Vec::from_iter(entries(&log, &[]).unwrap().into_iter().map(|entry| entry.query.map(|it| it.when).ok()));
     let expected = [When::At { time_ms: NOW }, When::aligned(NOW - 3_600_000, NOW, 60_000)];
     assert_eq!(found, [Some(Some(expected[1])), Some(Some(expected[0])), None]);
+    let reordered = r#"{"params":{"step":0,"query":"up","end":"2020-01-01T01:00:00Z","start":"2020-01-01T01:00:00Z"}}"#;
+    assert_eq!(lines(reordered, &[]), ["line 1: up"]);
 }
 
 #[test]

@@ -113,3 +113,33 @@ fn wrong_settings_fail_without_a_store_being_reached() -> Result<()> {
     assert!(!desk.folder.path().join("new").exists());
     Ok(())
 }
+
+#[test]
+fn a_bucket_is_tried_and_left_as_it_was() -> Result<()> {
+    let (store, bucket) = (Store::start(Kind::Prometheus3)?, Store::bucket()?);
+    let [secret, key] = bucket.secrets();
+    let desk = |name: &str, endpoint: &str, secret: &str| {
+        let section = format!("[storage]\nurl = 's3://{name}/a'\nendpoint = '{endpoint}'\nscope_key = '{key}'");
+        let desk = Desk::before("prometheus", store.url())?.variable("AWS_ACCESS_KEY_ID", "transom");
+        let desk = desk.variable("AWS_SECRET_ACCESS_KEY", secret).variable("NO_PROXY", "127.0.0.1");
+        desk.variable("AWS_SESSION_TOKEN", "").variable("AWS_REGION", "").file("c", section)
+    };
+    let endpoint = format!("http://{}", bucket.address);
+    assert_eq!(faults(&desk("panes", &endpoint, secret)?, "--strict --config c", 0, 5)?, "");
+    assert_eq!(std::fs::read_dir(bucket.folder())?.count(), 0);
+    // Amazon's reply to an expired token repeats it.
+    let expired = "<Error><Code>ExpiredToken</Code><Message>Too old.</Message><Token-0>hunter2</Token-0></Error>";
+    let amazon = Mock::start(move |_| Ok(Response::builder().status(400).body(expired.into())?))?;
+    for (desk, fix) in [
+        (desk("absent", &endpoint, secret)?, "create the bucket"),
+        (desk("panes", &endpoint, "hunter2")?, "correct `secret_access_key`"),
+        (desk("panes", &format!("http://{}", free_address()?), secret)?, "check that the server runs"),
+        (desk("panes", amazon.url(), secret)?, "Too old. renew AWS_SESSION_TOKEN"),
+    ] {
+        let found = faults(&desk, "--config c", 0, 5)?;
+        assert_mentions(&found, &["warning bucket", fix]);
+        assert!(!found.contains("hunter2") && !found.contains(secret), "{found}");
+    }
+    assert_mentions(&faults(&desk("panes", &endpoint, "")?, "--offline --config c", 3, 0)?, &["secret_access_key"]);
+    Ok(())
+}

@@ -7,3 +7,4 @@ mod promql;
 mod settings;
 mod setup;
 mod sql;
+mod tls;

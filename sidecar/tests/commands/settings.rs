@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use http::Response;
 use serde_json::Value;
-use transom_harness::{Mock, secs};
+use transom_harness::{Client, Mock, free_address, secs};
 
 use crate::setup::{Desk, assert_mentions, server};
 
@@ -84,5 +84,15 @@ fn the_log_is_json_throughout_if_asked_and_silent_on_requests() -> Result<()> {
         let event: Value = serde_json::from_str(line)?;
         ensure!(["timestamp", "level", "message"].iter().all(|key| event[key].is_string()), "{line}");
     }
+    Ok(())
+}
+
+#[test]
+fn the_listen_flag_is_for_the_store_that_is_set() -> Result<()> {
+    let (store, address) = (echo()?, free_address()?);
+    let config = server().in_front_of_clickhouse().flag(format!("--listen=localhost:{}", address.port()));
+    let _transom = config.start(store.url())?;
+    Client::new(format!("http://{address}"))?.get("/ping")?.ok()?;
+    assert_mentions(&server().flag("--listen=:9190").refusal(store.url())?, &["listen", "0.0.0.0:9190"]);
     Ok(())
 }

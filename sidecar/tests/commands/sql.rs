@@ -225,3 +225,16 @@ fn warming_postgres_serves_a_later_session_of_that_role() -> Result<()> {
     assert_eq!((&*session.route()?, reads()?), ("panes", before));
     Ok(())
 }
+
+#[test]
+fn compare_stops_the_clock_of_sql_and_warm_does_not() -> Result<()> {
+    let ((postgres, _admin), clickhouse) = (postgres()?, clickhouse()?);
+    let query = "SELECT zone, sum(n) FROM hits WHERE at > now() - interval '1 hour' AND at < now() GROUP BY zone";
+    for (store, url) in [("postgres", &*postgres.url()), ("clickhouse", clickhouse.client.url())] {
+        let desk = Desk::before(store, url)?.file("text", query)?;
+        assert_verdicts(&desk.json("compare text --to 2024-03-10T04:00:00Z", 0)?, &["line 1 same panes"]);
+        assert_eq!(desk.json("warm text --list", 0)?["queries"][0]["query"], query);
+        assert_mentions(&desk.run("compare text")?.out, &["line 1: SELECT zone, sum(n)"]);
+    }
+    Ok(())
+}

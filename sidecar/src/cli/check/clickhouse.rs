@@ -2,10 +2,8 @@
 
 use super::{Notes, PATIENCE};
 use crate::model::Value;
-use crate::source::clickhouse::is_harmless_setting;
+use crate::source::clickhouse::{OLDEST_VERSION, is_harmless_setting};
 use crate::trial::{Answer, Client, Mode, Query, Store};
-
-const OLDEST_VERSION: u32 = 25;
 
 /// The first column of the rows, or the store's error.
 async fn ask(client: &Client, text: &str) -> anyhow::Result<Result<Vec<String>, String>> {

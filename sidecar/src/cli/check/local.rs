@@ -8,20 +8,13 @@ use anyhow::ensure;
 use rustix::fs::{Access, access};
 
 use super::Notes;
-use crate::cli::clients::listeners;
 use crate::cli::output::counted;
 use crate::cli::settings::NO_STORE;
 use crate::config::{Config, Operation};
 use crate::plugins::Registry;
 
 pub(super) fn check(config: &Config, plugins: &Registry, notes: &mut Notes) -> anyhow::Result<()> {
-    ensure!(listeners(config).next().is_some(), NO_STORE);
-    let storage = &config.storage;
-    let has_key = storage.scope_key.is_some() || storage.scope_key_file.is_some() || storage.max_size.as_u64() == 0;
-    ensure!(
-        storage.url.is_none() || has_key,
-        "[storage]: a bucket needs `scope_key_file`, or TRANSOM_STORAGE_SCOPE_KEY"
-    );
+    ensure!(!config.fronts().is_empty(), NO_STORE);
     notes.ok("valid", format_args!("{} of memory", config.memory));
     if config.control.mode != Operation::Accelerate {
         let found = format!("in {} mode, every answer is the store's", config.control.mode);
@@ -35,7 +28,7 @@ pub(super) fn check(config: &Config, plugins: &Registry, notes: &mut Notes) -> a
         notes.warn("plugins", found, "`transom plugin check FILE` tests a library");
     }
     let mut seen = Vec::new();
-    let stores = listeners(config).map(|(store, address, _)| (store.into(), address));
+    let stores = config.fronts().into_iter().map(|front| (front.store.into(), front.listen));
     for (section, address) in stores.chain([("admin", config.admin.listen)]) {
         let fix = format!("set `{section}.listen` to another address");
         match TcpListener::bind(address) {

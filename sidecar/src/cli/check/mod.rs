@@ -1,5 +1,6 @@
 //! `transom check`: what would keep a server with these settings from starting, or from using panes.
 
+mod bucket;
 mod clickhouse;
 mod local;
 mod postgres;
@@ -13,6 +14,8 @@ use super::clients::Login;
 use super::output::{counted, one_line, print, print_json};
 use super::settings::Settings;
 use super::{Finding, rehearsal};
+use crate::archive::Bucket;
+use crate::config::Front;
 use crate::trial::{Client, Store};
 
 /// For all the probes of one store.
@@ -25,7 +28,7 @@ Examples:
   transom check --config config.toml
   transom check --prometheus http://localhost:9090 --prometheus-header @token.txt")]
 pub struct Options {
-    /// Check only the settings, and reach no store
+    /// Check only the settings, and reach no store or bucket
     #[arg(long)]
     offline: bool,
     /// Take a warning for a failure
@@ -135,17 +138,19 @@ pub async fn run(options: Options, settings: &Settings) -> anyhow::Result<Findin
 async fn examine(options: &Options, settings: &Settings, notes: &mut Notes) -> anyhow::Result<()> {
     let config = settings.start(false)?;
     let sidecar = rehearsal::sidecar(settings.load()?)?;
+    let bucket = Bucket::of(&config.storage)?;
     local::check(&config, &sidecar.generation().shared.plugins, notes)?;
     let clients = options.login.stores(&config)?;
-    for store in [Store::Prometheus, Store::ClickHouse, Store::Postgres].into_iter().filter(|_| !options.offline) {
-        let Some(client) = clients.get(&store) else { continue };
+    if options.offline {
+        return Ok(());
+    }
+    if let Some(bucket) = bucket {
+        notes.subject = "storage";
+        bucket::probe(&bucket, notes).await;
+    }
+    for Front { store, upstream: url, .. } in config.fronts() {
+        let client = &clients[&store];
         notes.subject = store.into();
-        let url = match store {
-            Store::Prometheus => config.prometheus.as_ref().map(|it| it.upstream.to_string()),
-            Store::ClickHouse => config.clickhouse.as_ref().map(|it| it.upstream.to_string()),
-            Store::Postgres => config.postgres.as_ref().map(|it| it.upstream.to_string()),
-        };
-        let url = url.unwrap_or_default();
         let probing = async {
             match (store, client, &config.postgres) {
                 (Store::Prometheus, Client::Http(http), _) => prometheus::probe(http, &url, notes).await,

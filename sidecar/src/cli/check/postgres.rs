@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 
 use super::Notes;
-use crate::cli::clients::postgres_upstream;
 use crate::config;
 use crate::source::postgres::batch::{Batch, Format};
 use crate::source::postgres::probe::Probe;
@@ -44,7 +43,7 @@ pub(super) async fn probe(caller: &Upstream, section: &config::Postgres, notes: 
              transform_null_equals and gin_fuzzy_search_limit, and pg_catalog first in the search path",
         ),
     }
-    let watcher = postgres_upstream(section, section.upstream.clone())?;
+    let watcher = section.client(section.upstream.clone())?;
     let decoding = tokio::time::timeout(SLOT_PATIENCE, watcher.try_decoding(&probe)).await;
     let Err(cause) = decoding.unwrap_or_else(|_| Err(anyhow!("the slot waits for a transaction that stays open")))
     else {

@@ -6,20 +6,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{ACCEPT_LANGUAGE, AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
-use sha2::{Digest, Sha256};
 
-pub struct Guard {
-    /// Comparing hashes takes a time that tells nothing of the token.
-    token_hash: Option<[u8; 32]>,
-}
+use crate::config::Token;
+
+pub struct Guard(pub Option<Token>);
 
 pub type Denial = (StatusCode, &'static str);
 
 impl Guard {
-    pub fn new(token: Option<&str>) -> Self {
-        Self { token_hash: token.map(|token| Sha256::digest(token).into()) }
-    }
-
     /// An `is_open` page shows no query and changes nothing.
     pub fn check(&self, headers: &HeaderMap, peer: IpAddr, is_open: bool) -> Result<(), Denial> {
         if is_from_another_origin(headers) {
@@ -27,9 +21,9 @@ impl Guard {
         }
         // A web page can point its own name at this address. Every browser names a language, and no scraper does.
         let may_be_rebound = !is_addressed_directly(headers) && (!is_open || headers.contains_key(ACCEPT_LANGUAGE));
-        match self.token_hash {
+        match &self.0 {
             _ if is_open && !may_be_rebound => Ok(()),
-            Some(hash) if shown_token(headers).is_some_and(|shown| Sha256::digest(shown) == hash) => Ok(()),
+            Some(token) if token.is_in(headers) || password(headers).is_some_and(|it| token.matches(&it)) => Ok(()),
             Some(_) => Err((StatusCode::UNAUTHORIZED, "Send the admin token, as a bearer token or as a password.")),
             None if peer.to_canonical().is_loopback() && !may_be_rebound => Ok(()),
             None => Err((StatusCode::FORBIDDEN, "Beyond loopback, or under a host name, this needs `admin.token`.")),
@@ -58,11 +52,8 @@ fn is_addressed_directly(headers: &HeaderMap) -> bool {
         .is_none_or(|host| host.parse::<Authority>().is_ok_and(|it| is_direct(it.host().trim_matches(['[', ']']))))
 }
 
-fn shown_token(headers: &HeaderMap) -> Option<Vec<u8>> {
+fn password(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, secret) = text(headers, AUTHORIZATION)?.split_once(' ')?;
-    if scheme.eq_ignore_ascii_case("bearer") {
-        return Some(secret.trim().into());
-    }
     let login = BASE64_STANDARD.decode(secret.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     login.splitn(2, |&byte| byte == b':').nth(1).map(Vec::from)
 }
@@ -74,10 +65,10 @@ mod tests {
     #[test]
     fn beyond_loopback_only_open_pages_do_without_a_token() {
         let (peer, mut headers) = ("192.0.2.7".parse().unwrap(), HeaderMap::new());
-        let (bare, guarded) = (Guard::new(None), Guard::new(Some("right")));
+        let (bare, guarded) = (Guard(None), Guard(Token::new("0123456789abcdef").ok()));
         assert!(bare.check(&headers, peer, true).is_ok() && guarded.check(&headers, peer, true).is_ok());
         assert!(bare.check(&headers, peer, false).is_err() && guarded.check(&headers, peer, false).is_err());
-        headers.insert(AUTHORIZATION, "Bearer right".parse().unwrap());
+        headers.insert(AUTHORIZATION, "Bearer 0123456789abcdef".parse().unwrap());
         assert!(bare.check(&headers, peer, false).is_err() && guarded.check(&headers, peer, false).is_ok());
     }
 }

@@ -22,15 +22,16 @@ use moka::sync::Cache;
 use self::from_panes::{Call, Opened};
 use self::request::Request;
 use super::audit::{self, Occasion};
-use super::headers::{Mode, Route, wishes};
+use super::exchange::{Exchange, Routed};
+use super::headers::Route;
 use super::journal::{Passage, is_select};
 use super::pace::Pace;
 use super::sql::{Audited, Declared, Keeper, Patience};
-use super::{Response, Shared, forward, off_thread, response};
+use super::{Response, Shared, off_thread, response};
 use crate::config;
 use crate::model::{Reason, Result};
 use crate::source::clickhouse::Server;
-use crate::source::upstream::{Identity, Upstream};
+use crate::source::upstream::Identity;
 use crate::sql::LONGEST_QUERY;
 use crate::sql::clickhouse::{ClickHouse, rename_calls};
 use crate::trial::Store;
@@ -60,11 +61,7 @@ impl Proxy {
         queries: &[config::DeclaredQuery],
     ) -> anyhow::Result<Arc<Self>> {
         let server = Arc::new(Server {
-            upstream: Upstream::with_files(
-                config.upstream.clone(),
-                [&config.ca_file, &config.cert_file, &config.key_file],
-                shared.archive.scope_key(),
-            )?,
+            upstream: config.client(shared.archive.scope_key())?,
             store: shared.store.clone(),
             max_staleness: shared.max_staleness,
             idle: config.idle,
@@ -80,17 +77,11 @@ impl Proxy {
 
     pub async fn handle(self: Arc<Self>, request: http::Request<Incoming>, peer: IpAddr) -> Response {
         let mut passage = self.shared.journal.begin(Store::ClickHouse);
-        let (route, response) = self.route(request, peer, &mut passage).await;
-        passage.end(&route, response.status().is_success());
-        route.mark(response, &self.shared.metrics)
+        let routed = self.route(request, peer, &mut passage).await;
+        passage.reply(routed)
     }
 
-    async fn route(
-        self: &Arc<Self>,
-        request: http::Request<Incoming>,
-        peer: IpAddr,
-        passage: &mut Passage,
-    ) -> (Route, Response) {
+    async fn route(self: &Arc<Self>, request: http::Request<Incoming>, peer: IpAddr, passage: &mut Passage) -> Routed {
         let (head, body) = request.into_parts();
         let parameters = request::parameters(&head);
         // A certificate can itself be a user's password here, so beyond loopback none of Transom's identity is lent.
@@ -100,23 +91,18 @@ impl Proxy {
             (false, _) => Identity::Nothing,
         };
         let is_root = matches!(self.server.upstream.unprefixed(head.uri.path()), "" | "/");
-        if !is_root
-            || !matches!(head.method, Method::GET | Method::POST)
-            || !request::may_be_a_query(&head.headers, &parameters)
-        {
-            return self.forward(head, forward::streamed(body), identity, Reason::NotAQuery).await;
+        let may_be_a_query = is_root
+            && matches!(head.method, Method::GET | Method::POST)
+            && request::may_be_a_query(&head.headers, &parameters);
+        let exchange = Exchange { shared: &self.shared, upstream: &self.server.upstream, head, identity, failure };
+        if !may_be_a_query {
+            return exchange.stream(body, Reason::NotAQuery).await;
         }
-        let wishes = match wishes(&head.headers, &self.shared.control()) {
-            Ok((Mode::Bypass(reason), _)) => {
-                return self.forward(head, forward::streamed(body), identity, reason).await;
-            }
-            Ok(wishes) => wishes,
-            Err(cause) => return (Route::Refused, response(StatusCode::BAD_REQUEST, TEXT, cause + "\n")),
+        let (exchange, wishes, body) = match exchange.open(body, LONGEST_QUERY).await {
+            Ok(opened) => opened,
+            Err(routed) => return routed,
         };
-        let body = match forward::read_up_to(body, LONGEST_QUERY, &self.shared.store).await {
-            Ok(body) => body,
-            Err((body, reason)) => return self.forward(head, Some(body), identity, reason).await,
-        };
+        let head = &exchange.head;
         let (headers, text) = (head.headers.clone(), body.clone());
         let read = move || Request::read(&headers, &parameters, &text);
         let request = match body.len() + head.uri.query().map_or(0, str::len) < PARSED_IN_PLACE {
@@ -124,7 +110,7 @@ impl Proxy {
             false => off_thread(read).await,
         };
         let call = request.map(|request| self.call(request, identity, wishes));
-        record(passage, &call, &head, &body);
+        record(passage, &call, head, &body);
         let reason = match &call {
             Ok(call) => match self.answer(call).await {
                 Ok(answered) => return answered,
@@ -135,7 +121,7 @@ impl Proxy {
         passage.is_forwarded(reason);
         // The store wants the length of a POST, even of an empty one.
         let (sent, body) = (Instant::now(), (!body.is_empty() || head.method == Method::POST).then(|| body.into()));
-        let (route, response) = self.forward(head, body, identity, reason).await;
+        let (route, response) = exchange.forward(body, reason).await;
         self.pace.note_reply(response.status());
         if let (Ok(call), StatusCode::OK) = (call, response.status()) {
             self.learn(&call, reason, sent.elapsed());
@@ -143,7 +129,7 @@ impl Proxy {
         (route, response)
     }
 
-    async fn answer(self: &Arc<Self>, call: &Arc<Call>) -> Result<(Route, Response)> {
+    async fn answer(self: &Arc<Self>, call: &Arc<Call>) -> Result<Routed> {
         self.keeper.recall(&call.ask).await;
         // The store does not know operator plugins, so it cannot answer meanwhile.
         let (_, operators) = rename_calls(&call.request.statement.text, &self.server.operators, "")?;
@@ -188,17 +174,10 @@ impl Proxy {
             self.consider_audit(call, Occasion::Shadowed);
         }
     }
+}
 
-    async fn forward(
-        &self,
-        head: Parts,
-        body: Option<reqwest::Body>,
-        identity: Identity,
-        reason: Reason,
-    ) -> (Route, Response) {
-        let failure = |status, cause: &str| response(status, TEXT, format!("{cause}\n"));
-        forward::pass_on((&self.server.upstream, &self.shared.store), head, body, identity, reason, failure).await
-    }
+fn failure(status: StatusCode, cause: &str) -> Response {
+    response(status, TEXT, format!("{cause}\n"))
 }
 
 fn record(passage: &mut Passage, call: &Result<Arc<Call>>, head: &Parts, body: &[u8]) {

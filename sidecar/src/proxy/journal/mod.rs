@@ -15,6 +15,8 @@ use serde::Serialize;
 pub use self::excerpt::{Excerpt, before_literals, is_select, outline};
 use self::history::{History, Period};
 use self::lines::{Line, Lines};
+use super::Response;
+use super::exchange::Routed;
 use super::headers::Route;
 use super::plans::Standing;
 use crate::metrics::Metrics;
@@ -152,6 +154,13 @@ impl Passage {
     pub fn end(mut self, route: &Route, has_succeeded: bool) {
         self.route = route.clone();
         self.finish(has_succeeded);
+    }
+
+    /// Ends with an HTTP reply, which it labels.
+    pub fn reply(self, (route, response): Routed) -> Response {
+        let response = route.mark(response, &self.journal.metrics);
+        self.end(&route, response.status().is_success());
+        response
     }
 
     /// Ends by the route that is known already.

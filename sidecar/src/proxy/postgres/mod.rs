@@ -16,7 +16,6 @@ mod traffic;
 
 use std::io;
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -48,7 +47,6 @@ use crate::config::{self, DeclaredQuery};
 use crate::source::postgres::upstream::Upstream;
 use crate::source::postgres::wire::write_report;
 use crate::source::postgres::{Place, Postgres, View};
-use crate::tls::{self, Credentials};
 
 /// The store's own default for authentication.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
@@ -85,20 +83,12 @@ pub struct Proxy {
     leaving: Notify,
 }
 
-fn credentials(chain: &Option<PathBuf>, key: &Option<PathBuf>) -> anyhow::Result<Option<Credentials>> {
-    let files = config::read(chain)?.zip(config::read(key)?);
-    files.map(|(chain, key)| Credentials::from_pem(&chain, &key)).transpose()
-}
-
 impl Proxy {
     /// Must be called inside the runtime. Nothing reaches the store until a client connects.
     pub fn new(shared: Arc<Shared>, config: &config::Postgres, queries: &[DeclaredQuery]) -> anyhow::Result<Arc<Self>> {
-        let own = credentials(&config.cert_file, &config.key_file).context("`cert_file` and `key_file`")?;
-        let upstream = Upstream::new(config.upstream.clone(), config::read(&config.ca_file)?.as_deref(), own)?;
-        let shown_keys = "`listen_cert_file` and `listen_key_file`";
-        let shown = credentials(&config.listen_cert_file, &config.listen_key_file).context(shown_keys)?;
-        let certificate = shown.as_ref().and_then(|shown| shown.chain.first().cloned());
-        let acceptor = shown.map(|shown| tls::server(shown, b"postgresql")).transpose().context(shown_keys)?;
+        let upstream = config.client(config.upstream.clone()).context("[postgres]")?;
+        let server = config.listen_certificate().server(b"postgresql").context("[postgres]")?;
+        let (acceptor, certificate) = server.map(|server| (server.acceptor, server.certificate)).unzip();
         let postgres = Arc::new(Postgres {
             upstream: Arc::new(upstream),
             max_staleness: shared.max_staleness,
@@ -124,7 +114,7 @@ impl Proxy {
             idle,
             release_after: config.release_after,
             gate,
-            acceptor: acceptor.map(|tls| Arc::new(tls).into()),
+            acceptor,
             certificate,
             sessions,
             successor: OnceLock::new(),

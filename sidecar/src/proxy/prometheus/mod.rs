@@ -21,7 +21,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::request::Parts;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use moka::policy::EvictionPolicy;
@@ -36,14 +35,14 @@ use self::receiver::Receiver;
 use self::routing::Ask;
 use self::scopes::Scopes;
 use self::upkeep::Declared;
-use super::headers::{Mode, Route, wishes};
+use super::exchange::{Exchange, Routed};
 use super::journal::Passage;
 use super::pace::Pace;
-use super::{Response, Shared, forward, off_thread};
+use super::{Response, Shared, off_thread};
 use crate::config;
 use crate::model::{Digest, Reason, Result};
 use crate::promql::{Dialect, LONGEST_QUERY, Query};
-use crate::source::prometheus::{Census, Identity, Prometheus, Upstream};
+use crate::source::prometheus::{Census, Prometheus};
 use crate::trial::Store;
 
 /// Room for the longest query with every byte escaped.
@@ -75,11 +74,7 @@ impl Proxy {
     ) -> anyhow::Result<Arc<Self>> {
         let receiver = config.remote_write.as_ref().and_then(|section| Receiver::new(shared.clone(), section));
         let prometheus = Arc::new(Prometheus {
-            upstream: Upstream::with_files(
-                config.upstream.clone(),
-                [&config.ca_file, &config.cert_file, &config.key_file],
-                shared.archive.scope_key(),
-            )?,
+            upstream: config.client(shared.archive.scope_key())?,
             store: shared.store.clone(),
             archive: shared.archive.clone(),
             max_staleness: shared.max_staleness,
@@ -110,41 +105,30 @@ impl Proxy {
             return receiver.handle(request).await;
         }
         let mut passage = self.shared.journal.begin(Store::Prometheus);
-        let (route, response) = self.route(request, peer, &mut passage).await;
-        passage.end(&route, response.status().is_success());
-        route.mark(response, &self.shared.metrics)
+        let routed = self.route(request, peer, &mut passage).await;
+        passage.reply(routed)
     }
 
-    async fn route(
-        self: &Arc<Self>,
-        request: Request<Incoming>,
-        peer: IpAddr,
-        passage: &mut Passage,
-    ) -> (Route, Response) {
+    async fn route(self: &Arc<Self>, request: Request<Incoming>, peer: IpAddr, passage: &mut Passage) -> Routed {
         let (arrived, upstream, (head, body)) = (Instant::now(), &self.prometheus.upstream, request.into_parts());
         let identity = upstream.identity_for(peer, &head.headers).await;
-        let is_range = match (&head.method, upstream.unprefixed(head.uri.path())) {
+        let exchange = Exchange { shared: &self.shared, upstream, head, identity, failure };
+        let is_range = match (&exchange.head.method, upstream.unprefixed(exchange.head.uri.path())) {
             (&Method::GET | &Method::POST, "/api/v1/query") => false,
             (&Method::GET | &Method::POST, "/api/v1/query_range") => true,
-            _ => return self.forward(head, forward::streamed(body), identity, Reason::NotAQuery).await,
+            _ => return exchange.stream(body, Reason::NotAQuery).await,
         };
-        let (mode, granted) = match wishes(&head.headers, &self.shared.control()) {
-            Ok((Mode::Bypass(reason), _)) => {
-                return self.forward(head, forward::streamed(body), identity, reason).await;
-            }
-            Ok(wishes) => wishes,
-            Err(cause) => return (Route::Refused, encode::error(StatusCode::BAD_REQUEST, "bad_data", &cause)),
+        let (exchange, wishes, form) = match exchange.open(body, LONGEST_FORM).await {
+            Ok(opened) => opened,
+            Err(routed) => return routed,
         };
-        let form = match forward::read_up_to(body, LONGEST_FORM, &self.shared.store).await {
-            Ok(form) => form,
-            Err((body, reason)) => return self.forward(head, Some(body), identity, reason).await,
-        };
+        let head = &exchange.head;
         let gzip = encode::wants_gzip(&head.headers);
-        let ask = match Params::read(&head, &form, is_range) {
+        let ask = match Params::read(head, &form, is_range) {
             Ok(params) => {
                 passage.is_of(&params.query);
                 let caller = upstream.caller(&head.headers, &params.foreign, identity);
-                Ask::new(self, params, caller, (mode, granted), gzip, arrived).await
+                Ask::new(self, params, caller, wishes, gzip, arrived).await
             }
             Err(reason) => Err(reason),
         };
@@ -158,7 +142,7 @@ impl Proxy {
         };
         passage.is_forwarded(reason);
         let mut lesson = Lesson { proxy: self, ask: ask.ok(), reason, sent: Instant::now(), is_complete: false };
-        let (route, response) = self.forward(head, (!form.is_empty()).then(|| form.into()), identity, reason).await;
+        let (route, response) = exchange.forward((!form.is_empty()).then(|| form.into()), reason).await;
         self.pace.note_reply(response.status());
         match response.status() {
             StatusCode::OK => lesson.is_complete = true,
@@ -166,18 +150,6 @@ impl Proxy {
             _ => lesson.ask = None,
         }
         (route, response)
-    }
-
-    async fn forward(
-        &self,
-        head: Parts,
-        body: Option<reqwest::Body>,
-        identity: Identity,
-        reason: Reason,
-    ) -> (Route, Response) {
-        let kind = |status| if status == StatusCode::BAD_REQUEST { "bad_data" } else { "unavailable" };
-        let failure = |status, cause: &str| encode::error(status, kind(status), cause);
-        forward::pass_on((&self.prometheus.upstream, &self.shared.store), head, body, identity, reason, failure).await
     }
 
     async fn parse(&self, text: &str, dialect: Dialect) -> Result<Arc<Query>> {
@@ -192,4 +164,8 @@ impl Proxy {
         self.parsed.insert(key, query.clone());
         query
     }
+}
+
+fn failure(status: StatusCode, cause: &str) -> Response {
+    encode::error(status, if status == StatusCode::BAD_REQUEST { "bad_data" } else { "unavailable" }, cause)
 }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use line::Line;
-pub use profile::{Profile, is_harmless_setting};
+pub use profile::{OLDEST_VERSION, Profile, is_harmless_setting};
 pub use session::Session;
 
 use super::upstream::Upstream;

@@ -5,7 +5,7 @@ use crate::model::{Nanos, Reason, Result};
 use crate::source::Allowance;
 
 /// Older versions resolve names and treat NULL differently.
-const OLDEST_VERSION: u32 = 25;
+pub const OLDEST_VERSION: u32 = 25;
 const QUOTES_INTEGERS: &str = "output_format_json_quote_64bit_integers";
 /// The store changes this one by itself. It has no bearing on `MergeTree` tables.
 const SET_BY_SUBQUERIES: &str = "parallel_replicas_for_cluster_engines";

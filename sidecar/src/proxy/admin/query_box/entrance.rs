@@ -7,7 +7,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::proxy::generation::Generation;
 use crate::proxy::listener::Listener;
-use crate::proxy::server;
 use crate::trial::Store;
 
 /// Serves on a loopback port until told to stop. Whoever else finds that port gains nothing by it: it grants
@@ -24,21 +23,7 @@ pub async fn open(
         .with_context(|| format!("`{store}.listen` is open to Transom's own machine alone, and so is this box"))?;
     let listener = Listener::private(peer).await?;
     let address = listener.address()?;
-    match (store, generation.prometheus.clone(), generation.clickhouse.clone(), generation.postgres.clone()) {
-        (Store::Prometheus, Some(proxy), ..) => tokio::spawn(server::serve(
-            listener,
-            stop,
-            || None,
-            move |request, peer| proxy.clone().handle(request, peer),
-        )),
-        (Store::ClickHouse, _, Some(proxy), _) => tokio::spawn(server::serve(
-            listener,
-            stop,
-            || None,
-            move |request, peer| proxy.clone().handle(request, peer),
-        )),
-        (.., proxy) => tokio::spawn(proxy.context("the store has no proxy")?.serve(listener, stop)?),
-    };
+    generation.serve_privately(store, listener, stop)?;
     Ok(address)
 }
 

@@ -14,7 +14,6 @@ use crate::proxy::forward::remove_hop_by_hop;
 use crate::proxy::headers::MODE;
 use crate::source::postgres::upstream as postgres;
 use crate::source::upstream::{Identity, Upstream};
-use crate::sql::{Dialect, tokenize};
 use crate::trial::{Client, Http, Query, Store, When};
 
 /// A range has about so many steps, each a multiple of the second.
@@ -47,8 +46,8 @@ impl Form {
         let end = self.end_ms.map_or(Ok(jiff::Timestamp::now()), jiff::Timestamp::from_millisecond);
         let (end, range) =
             (end.context("expected an earlier time")?.as_millisecond(), 1000 * Millis::from(self.range_seconds));
-        if let Some(dialect) = self.store.dialect() {
-            return Ok(Query { store: self.store, text: with_stopped_clock(&self.query, &*dialect, end), when: None });
+        if self.store != Store::Prometheus {
+            return Ok(Query { store: self.store, text: self.query.clone(), when: None }.with_stopped_clock(end));
         }
         let when = match range {
             0 => When::At { time_ms: end },
@@ -103,19 +102,4 @@ impl Form {
         }
         Ok(headers)
     }
-}
-
-/// Each ask would otherwise have a window of its own.
-fn with_stopped_clock(text: &str, dialect: &dyn Dialect, now: Time) -> String {
-    let (tokens, mut stopped, mut copied) = (tokenize(text, dialect).unwrap_or_default(), String::new(), 0);
-    let spelling = |place: usize| tokens.get(place).map_or("", |(_, range)| &text[range.clone()]);
-    for place in 1..tokens.len() {
-        let is_call = spelling(place).eq_ignore_ascii_case("now") && [place + 1, place + 2].map(spelling) == ["(", ")"];
-        if is_call && spelling(place - 1) != "." {
-            stopped += &text[copied..tokens[place].1.start];
-            stopped += &dialect.moment(now / 1000);
-            copied = tokens[place + 2].1.end;
-        }
-    }
-    stopped + &text[copied..]
 }

@@ -1,4 +1,4 @@
-//! The `[storage]` section.
+//! The `[storage]` section of the settings.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
-use crate::archive::BucketUrl;
+use super::place::BucketUrl;
 
 const LEAST_SIZE: ByteSize = ByteSize::kib(64);
 
@@ -60,7 +60,7 @@ impl Default for Storage {
 }
 
 impl Storage {
-    pub(super) fn check(&self) -> anyhow::Result<()> {
+    pub fn check(&self) -> anyhow::Result<()> {
         let is_usable = self.max_size >= LEAST_SIZE || self.max_size.as_u64() == 0;
         ensure!(is_usable, "`max_size`: expected at least {LEAST_SIZE}, or 0 to store nothing");
         let names_a_server = self.endpoint.is_some() || self.region.is_some() || self.access_key_id.is_some();
