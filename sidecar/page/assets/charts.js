@@ -27,7 +27,8 @@ function options({ traces, format, isLog, isFromZero, steps, height = 170, hasLe
     height,
     padding: [10, 24, 0, 0],
     cursor: { y: false, drag: { x: false, y: false }, points: { show: false } },
-    legend: { show: hasLegend },
+    // The legend is styled only once, so its colours must follow the scheme by themselves.
+    legend: { show: hasLegend, markers: { stroke: (_, place) => `var(--${traces[place - 1].tone})` } },
     scales: {
       y: isLog ? { distr: 3, range: (_, least, most) => uPlot.rangeLog(least ?? 0.001, most ?? 1, 10, true) } : linear,
     },

@@ -1,6 +1,7 @@
-//! Keeps `config.toml`, `docs/configuration.md` and `docs/commands.md` true.
+//! Keeps `config.toml`, and the pages on configuration, commands and architecture, true.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use regex::Regex;
@@ -90,5 +91,39 @@ fn every_command_and_flag_is_documented_and_no_other() -> Result<()> {
         flags.extend(found(r"(?m)^      (--[a-z-]+)", &desk.run(&format!("{command} --help"))?.out)?);
     }
     assert_eq!(flags, found(r"(--[a-z][a-z-]*)", &(page + &project_text("docs/configuration.md")?))?);
+    Ok(())
+}
+
+fn sources(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    Ok(std::fs::read_dir(path)?.map(|entry| sources(&entry?.path())).collect::<Result<Vec<_>>>()?.concat())
+}
+
+#[test]
+fn imports_point_down_the_table_of_modules() -> Result<()> {
+    let (page, root) = (project_text("docs/architecture.md")?, project("sidecar/src"));
+    let table = page.split("| Module |").nth(1).and_then(|rest| rest.split("\n\n").next()).context("no table")?;
+    let mut rows = BTreeMap::new();
+    for (row, modules) in table.lines().filter_map(|line| line.split('|').nth(1)).enumerate() {
+        rows.extend(found(r"`(\w+)`", modules)?.into_iter().map(|module| (module, row)));
+    }
+    assert_eq!(
+        found(r"(?m)^(?:pub )?mod (\w+);", &project_text("sidecar/src/lib.rs")?)?,
+        rows.keys().cloned().collect()
+    );
+    let (owner, import) = (Regex::new(r"\A\w+")?, Regex::new(r"\bcrate::(\w+|\{)")?);
+    for file in sources(&root)? {
+        let name = file.strip_prefix(&root)?.display().to_string();
+        let Some((own, own_row)) = owner.find(&name).and_then(|own| rows.get_key_value(own.as_str())) else { continue };
+        for used in import.captures_iter(&std::fs::read_to_string(&file)?) {
+            assert_ne!(&used[1], "{", "{name}: expected one import for each module");
+            assert!(used[1] == *own || rows.get(&used[1]).is_none_or(|row| row > own_row), "{name} has {}", &used[0]);
+        }
+    }
+    for path in found(r"`(\w+/[\w/.]*)`", &page)? {
+        assert!(["", "sidecar", "sidecar/src", "plugins"].iter().any(|it| project(it).join(&path).exists()), "{path}");
+    }
     Ok(())
 }
