@@ -17,8 +17,11 @@ services:
       TRANSOM_PROMETHEUS_LISTEN: 0.0.0.0:9190
       TRANSOM_ADMIN_LISTEN: 0.0.0.0:9199
       TRANSOM_MEMORY: 1GiB
+      # From the shell, if it is set there. The status page needs it.
+      TRANSOM_ADMIN_TOKEN:
     ports:
       - 127.0.0.1:9190:9190
+      - 127.0.0.1:9199:9199
     volumes:
       - transom:/var/lib/transom
     read_only: true

@@ -31,3 +31,18 @@ pub(super) fn open<'a>(family: &Declaration, sealed: &'a [u8]) -> Result<(Params
     }
     Ok((Params(input.f64s()?.into()), input.bytes()?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ErrorKind, Weights};
+
+    #[test]
+    fn states_open_only_under_the_version_that_sealed_them() {
+        let first = Declaration::new("family", "", &[], Weights::Ignored, ErrorKind::Exact);
+        let sealed = seal(&first, &Params(vec![2.0].into()), b"states");
+        assert_eq!(open(&first, &sealed).unwrap().1, b"states");
+        let refusal = open(&first.with_state_version(1), &sealed).unwrap_err();
+        assert_eq!(refusal.0, "they are from family version 0, not family version 1");
+    }
+}

@@ -1,18 +1,17 @@
 //! Clients of the stores and of Transom, which log in as the flags say.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
 use foldhash::HashMap;
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderMap;
 
 use crate::archive::ScopeKey;
 use crate::config::{Config, Front};
 use crate::source::postgres::upstream as postgres;
-use crate::source::upstream::{Identity, Upstream};
-use crate::trial::{Client, Http, LONGEST_REPLY, Store};
+use crate::source::upstream::{Identity, Upstream, has_credentials};
+use crate::trial::{Client, Http, LONGEST_REPLY, Store, read_headers};
 
 pub type Clients = HashMap<Store, Client>;
 
@@ -51,19 +50,9 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected a name, `=` and a value")
 }
 
-/// An error never repeats a header, which may hold a secret.
 fn headers(flags: &[String]) -> anyhow::Result<HeaderMap> {
-    let mut headers = HeaderMap::new();
-    for flag in flags {
-        let text = flag.strip_prefix('@').map_or(Ok(flag.clone()), |file| crate::text::read(Path::new(file)))?;
-        for line in text.lines().filter(|line| !line.trim().is_empty()) {
-            let (name, value) = line.split_once(':').context("expected a header as 'Name: value'")?;
-            let mut value = HeaderValue::try_from(value.trim())?;
-            value.set_sensitive(true);
-            headers.append(HeaderName::try_from(name.trim())?, value);
-        }
-    }
-    Ok(headers)
+    let text = |flag: &String| flag.strip_prefix('@').map_or(Ok(flag.clone()), |file| crate::text::read(file.as_ref()));
+    read_headers(&flags.iter().map(text).collect::<anyhow::Result<Vec<_>>>()?.join("\n"))
 }
 
 impl Login {
@@ -74,11 +63,11 @@ impl Login {
         };
         let headers = headers(flags).with_context(|| format!("`--{store}-header`"))?;
         // As the proxy treats a caller on loopback.
-        let has_credentials = [AUTHORIZATION.as_str(), "x-clickhouse-user", "x-clickhouse-key"]
-            .iter()
-            .any(|name| headers.contains_key(*name))
-            || parameters.iter().any(|(name, _)| name == "user" || name == "password");
-        let identity = if has_credentials { Identity::Certificate } else { Identity::CertificateAndCredentials };
+        let identity = if has_credentials(&headers, &parameters) {
+            Identity::Certificate
+        } else {
+            Identity::CertificateAndCredentials
+        };
         let upstream = upstream.with_context(|| format!("[{store}]"))?;
         Ok((store, Client::Http(Http { upstream, headers, parameters, identity, longest_reply: LONGEST_REPLY })))
     }

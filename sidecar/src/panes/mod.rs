@@ -12,7 +12,7 @@ mod stored;
 mod timing;
 mod values;
 
-pub use accumulators::{Accumulated, AccumulatorPane, Extent};
+pub use accumulators::{AccumulatorPane, Extent};
 pub use by_series::BySeries;
 pub use dictionary::Dictionary;
 pub use groups::{GroupPane, Packed};

@@ -7,6 +7,7 @@ mod explanation;
 mod grant;
 mod guarantee;
 mod sites;
+mod sizing;
 mod tables;
 
 use transom_plugin_api::host::Family;

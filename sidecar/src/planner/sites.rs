@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use transom_plugin_api::host::Family;
 use transom_plugin_api::{self as api, Capability, Sizing, Statistic, Weights};
 
+use super::sizing::{capacity_for, check_weights, sketch_for};
 use super::{Grant, Guarantee, Setting};
 use crate::model::{Grouping, METRIC_NAME, Selector};
 use crate::plan::{Aggregation, BinaryOp, Cardinality, Direction, Heap, NodeId, Number, Op, Plan, Rewrite};
@@ -12,7 +13,6 @@ use crate::plan::{Sketch, Slide, Summarize, Weight, WindowFunction};
 
 /// Certifying needs no grant. Its heaps are sized as for this one, and list at least this many keys.
 const CERTIFYING: (f64, f64, u32) = (0.002, 0.001, 512);
-const LEAST_CAPACITY: u32 = 32;
 /// A heap for a larger k is no smaller than the rows it ranks.
 const GREATEST_K: f64 = 1024.0;
 
@@ -75,7 +75,7 @@ impl<'a> Sites<'a> {
         checks_sign: bool,
     ) -> Result<Rewritten, String> {
         let asked = api::Grant::new(grant.epsilon / tightening, grant.delta / tightening);
-        let costs = self.size(setting, |k| asked.with_capacity((4 * k).next_power_of_two().max(LEAST_CAPACITY)))?;
+        let costs = self.size(setting, |k| asked.with_capacity(capacity_for(k)))?;
         let slide = [(Capability::Subtract, Slide::Subtract), (Capability::Delete, Slide::Delete)]
             .into_iter()
             .find(|&(capability, _)| {
@@ -122,16 +122,9 @@ impl<'a> Sites<'a> {
     }
 
     fn size(&self, setting: &Setting, asked: impl Fn(u32) -> api::Grant) -> Result<Vec<(Sketch, Sizing)>, String> {
-        let taken = self.family.declaration().weights;
         let size = |site: &Site| {
-            if let Some(offered) =
-                site.weighed.iter().map(|&node| self.weights(node, setting)).find(|&w| !taken.takes(w))
-            {
-                return Err(format!("it takes {taken:?} weights, and these are only known to be {offered:?}"));
-            }
-            let sizing = self.family.size(&asked(site.k)).map_err(|error| error.to_string())?;
-            let (family, params) = (self.family.name().into(), sizing.params.clone());
-            Ok((Sketch { family, params, epsilon: Number(sizing.bound.epsilon) }, sizing))
+            site.weighed.iter().try_for_each(|&node| check_weights(self.family, self.weights(node, setting)))?;
+            sketch_for(self.family, &asked(site.k))
         };
         self.sites.iter().map(size).collect()
     }

@@ -15,6 +15,7 @@ use self::joins::JoinSite;
 use self::price::{Costs, price};
 use self::residents::Resident;
 pub use self::residents::Residents;
+use super::sizing::capacity_for;
 use super::{Choice, EXACT, Grant, Guarantee};
 use crate::model::Slice;
 use crate::plan::{Fold, Folding, Leeway, Merge, Method, NodeId, Op, Plan, Ranking, Relation, Rollup};
@@ -149,7 +150,7 @@ impl Site<'_> {
             let mut asked = api::Grant::new(grant.epsilon, grant.delta);
             if let Need::Heaviest(ranking, _) = &self.need {
                 takes_weights(family, self.rollup, ranking.weight, &grant)?;
-                asked = asked.with_capacity((4 * ranking.k as u32).next_power_of_two().max(32));
+                asked = asked.with_capacity(capacity_for(ranking.k as u32));
             }
             let (sketch, cost, guarantee) = sized(family, &asked, statistic)?;
             guarantee.meets(&grant, is_pinned)?;

@@ -93,6 +93,12 @@ pub enum Identity {
     CertificateAndCredentials = 2,
 }
 
+/// Whether a request says who sends it, in any of the ways that the stores know.
+pub fn has_credentials(headers: &HeaderMap, parameters: &[(String, String)]) -> bool {
+    [AUTHORIZATION.as_str(), "x-clickhouse-user", "x-clickhouse-key"].iter().any(|name| headers.contains_key(*name))
+        || parameters.iter().any(|(name, _)| name == "user" || name == "password")
+}
+
 /// All of a request that can change what the store shows it.
 #[derive(Clone)]
 pub struct Caller {

@@ -5,6 +5,7 @@
 mod clickhouse;
 mod client;
 mod clock;
+mod headers;
 mod judge;
 mod postgres;
 mod reading;
@@ -12,6 +13,7 @@ mod reading;
 use serde::{Deserialize, Serialize};
 
 pub use client::{Answer, Client, Http, LONGEST_REPLY, Label, Mode, Reply, Rows};
+pub use headers::read_headers;
 pub use judge::{Outcome, Trial, Verdict};
 pub use reading::check_reads_only;
 

@@ -1,5 +1,8 @@
 //! The HTTP interface as a whole server has it: users, sessions, errors, compression and TLS.
 
+#[path = "../common/authority.rs"]
+mod authority;
+
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
@@ -8,9 +11,9 @@ use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
 use http::{Method, Response};
 use http_body_util::BodyExt;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use transom_harness::{ClickHouse, Client, Reply, Route, Sql, WholeServer, block_on, python_driver, send};
 
+use self::authority::Authority;
 use crate::setup::{Pair, config, sql};
 
 const QUERY: &str = "SELECT host, count() FROM flows WHERE $W GROUP BY host ORDER BY host";
@@ -116,12 +119,9 @@ fn the_python_driver_reads_blocks_of_the_revision_that_it_asks_for() -> Result<(
 
 #[test]
 fn the_upstream_may_use_tls_with_a_private_authority() -> Result<()> {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "test authority");
-    let (authority, key) = (CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?, KeyPair::generate()?);
-    let certificate = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?.pem();
-    let store = ClickHouse::with_tls(&authority.pem(), &(certificate + &key.serialize_pem()))?;
+    let authority = Authority::new()?;
+    let (certificate, key) = authority.issue("127.0.0.1")?;
+    let store = ClickHouse::with_tls(&authority.pem(), &(certificate + &key))?;
     let wary = config().start(store.client.url())?;
     ensure!(sql(QUERY).wait().to(&wary.client)?.status == 502);
     let trusting = config().file("ca.pem", &authority.pem()).prometheus("ca_file = 'ca.pem'");

@@ -1,18 +1,22 @@
 //! `compare` and `warm` on a running Transom whose listener serves TLS.
 
+#[path = "../common/authority.rs"]
+mod authority;
+
 use anyhow::Result;
 use transom_harness::postgres::{Address, Postgres};
-use transom_harness::{Kind, Series, Store, Time, secs};
+use transom_harness::{Config, Kind, Series, Store, Time, secs};
 
+use self::authority::Authority;
 use crate::setup::{Desk, assert_mentions, assert_verdicts, columns, server};
 
-/// A server with a certificate for loopback, and a desk with that certificate and a stranger's.
-fn certified() -> Result<(transom_harness::Config, Desk)> {
-    let issue = || rcgen::generate_simple_self_signed(["127.0.0.1".into()]);
-    let (own, other) = (issue()?, issue()?);
+/// A server with a certificate for loopback, and a desk with its authority's certificate and a stranger's.
+fn certified() -> Result<(Config, Desk)> {
+    let (own, other) = (Authority::new()?, Authority::new()?);
+    let (certificate, key) = own.issue("127.0.0.1")?;
     let config = server().prometheus("listen_cert_file = 'own.pem'\nlisten_key_file = 'own.key'");
-    let config = config.file("own.pem", &own.cert.pem()).file("own.key", &own.signing_key.serialize_pem());
-    Ok((config, Desk::new()?.file("own.pem", own.cert.pem())?.file("other.pem", other.cert.pem())?))
+    let config = config.file("own.pem", &certificate).file("own.key", &key);
+    Ok((config, Desk::new()?.file("own.pem", own.pem())?.file("other.pem", other.pem())?))
 }
 
 #[track_caller]

@@ -1,9 +1,13 @@
 //! Who may use the admin listener, and listeners that serve TLS.
 
+#[path = "../common/authority.rs"]
+mod authority;
+
 use anyhow::Result;
 use http::Method;
 use transom_harness::{Client, Route, Transom, judge, send};
 
+use self::authority::Authority;
 use crate::setup::{Product, Site, config, prometheus, promql};
 
 const TOKEN: &str = "0123456789abcdef";
@@ -60,19 +64,19 @@ fn a_token_guards_all_but_health_and_metrics_and_can_be_replaced() -> Result<()>
 
 #[test]
 fn a_listener_serves_tls_and_takes_a_new_certificate_without_losing_panes() -> Result<()> {
-    let [first, second] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    let (first, second) = (Authority::new()?, Authority::new()?);
+    let (old, new) = (first.issue("127.0.0.1")?, second.issue("127.0.0.1")?);
     let config = config().prometheus("listen_cert_file = 'own.pem'\nlisten_key_file = 'own.key'");
-    let config = config.file("own.pem", &first.cert.pem()).file("own.key", &first.signing_key.serialize_pem());
+    let config = config.file("own.pem", &old.0).file("own.key", &old.1);
     let store = prometheus()?;
     let transom = config.start(store.url())?;
-    let trusting = |own: &rcgen::CertifiedKey<rcgen::KeyPair>| {
-        let url = transom.client.url().replace("http:", "https:");
-        Client::with_tls(url, &own.cert.pem(), &(own.cert.pem() + &own.signing_key.serialize_pem()))
-    };
+    let url = transom.client.url().replace("http:", "https:");
+    let trusting =
+        |authority: &Authority| Client::with_tls(url.clone(), &authority.pem(), &format!("{}{}", old.0, old.1));
     judge(&store.client, &promql("usage"), &trusting(&first)?.ask(&promql("usage").wait())?.by(Route::Panes)?)?;
     assert!(transom.client.ask(&promql("usage")).is_err());
-    transom.process.replace_file("own.pem", &second.cert.pem())?;
-    transom.process.replace_file("own.key", &second.signing_key.serialize_pem())?;
+    transom.process.replace_file("own.pem", &new.0)?;
+    transom.process.replace_file("own.key", &new.1)?;
     assert_eq!(status(&transom, "POST /-/reload", &[])?, 200);
     assert!(trusting(&first)?.ask(&promql("usage")).is_err());
     trusting(&second)?.ask(&promql("usage"))?.by(Route::Panes).map(drop)

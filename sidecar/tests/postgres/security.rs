@@ -1,26 +1,16 @@
 //! Logging in, and TLS on both sides.
 
+#[path = "../common/authority.rs"]
+mod authority;
+
 use anyhow::Result;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use transom_harness::Config;
 use transom_harness::postgres::{Address, Postgres, Session};
 
+use self::authority::Authority;
 use crate::setup::{Site, config};
 
 const IS_ENCRYPTED: &str = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
-
-fn authority() -> Result<CertifiedIssuer<'static, KeyPair>> {
-    let mut parameters = CertificateParams::default();
-    parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    parameters.distinguished_name.push(DnType::CommonName, "authority");
-    Ok(CertifiedIssuer::self_signed(parameters, KeyPair::generate()?)?)
-}
-
-/// A certificate for loopback and its key.
-fn issue(authority: &CertifiedIssuer<KeyPair>) -> Result<(String, String)> {
-    let key = KeyPair::generate()?;
-    Ok((CertificateParams::new(["127.0.0.1".into()])?.signed_by(&key, authority)?.pem(), key.serialize_pem()))
-}
 
 fn showing((certificate, key): &(String, String)) -> Config {
     let files = config().file("shown.crt", certificate).file("shown.key", key);
@@ -51,8 +41,8 @@ fn the_store_checks_passwords_by_any_method() -> Result<()> {
 
 #[test]
 fn encryption_and_channel_binding_are_kept_or_fail_aloud() -> Result<()> {
-    let (authority, stranger) = (authority()?, authority()?);
-    let (stores, other) = (issue(&authority)?, issue(&authority)?);
+    let (authority, stranger) = (Authority::new()?, Authority::new()?);
+    let (stores, other) = (authority.issue("127.0.0.1")?, authority.issue("127.0.0.1")?);
     let rules = Postgres::options().tls(&stores.0, &stores.1).rule("hostnossl all strict 127.0.0.1/32 reject");
     let mut site = Site::with(rules, showing(&stores).file("ca.crt", &authority.pem()))?;
     site.admin.run("CREATE USER ann PASSWORD 'secret'; CREATE USER strict PASSWORD 'secret'")?;

@@ -1,5 +1,8 @@
 //! What Transom does not answer passes through unchanged, whatever lies between it and the store.
 
+#[path = "../common/authority.rs"]
+mod authority;
+
 use std::convert::Infallible;
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex, mpsc};
@@ -9,11 +12,11 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{Method, Response, StatusCode};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use reqwest::Body;
 use tokio::sync::Notify;
 use transom_harness::{Ask, Client, Mock, Pair, Reply, Route, STALENESS, block_on, eventually, judge, secs, send};
 
+use self::authority::Authority;
 use crate::setup::{END, busiest, config, fleet_pair, fleet_store, prometheus, response};
 
 #[test]
@@ -164,15 +167,8 @@ fn the_upstream_may_have_a_path_prefix() -> Result<()> {
 
 #[test]
 fn the_upstream_may_need_a_private_authority_and_a_client_certificate() -> Result<()> {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let issue = |name: &str| -> Result<_> {
-        let key = KeyPair::generate()?;
-        Ok((CertificateParams::new([name.to_owned()])?.signed_by(&key, &authority)?.pem(), key.serialize_pem()))
-    };
-    let (ca, server, client) = (authority.pem(), issue("127.0.0.1")?, issue("transom")?);
+    let authority = Authority::new()?;
+    let (ca, server, client) = (authority.pem(), authority.issue("127.0.0.1")?, authority.issue("transom")?);
     let web = "tls_server_config: {cert_file: cert.pem, key_file: key.pem, client_ca_file: ca.pem, \
                client_auth_type: RequireAndVerifyClientCert}";
     let options = prometheus().file("ca.pem", &ca).file("cert.pem", &server.0).file("key.pem", &server.1);

@@ -4,7 +4,8 @@ use transom_plugin_api::host::Family;
 use transom_plugin_api::{self as api, Statistic, Weights};
 
 use super::relation;
-use crate::plan::{Merge, NodeId, Number, Plan, Relation, Rollup, Sketch};
+use crate::plan::{Merge, NodeId, Plan, Relation, Rollup, Sketch};
+use crate::planner::sizing::{check_weights, sketch_for};
 use crate::planner::{Grant, Guarantee};
 
 pub type Sizing = (Sketch, api::Cost, Guarantee);
@@ -15,16 +16,13 @@ pub fn takes_weights(family: &Family, rollup: &Rollup, measure: usize, grant: &G
         _ if grant.non_negative => Weights::NonNegative,
         _ => Weights::Finite,
     };
-    let taken = family.declaration().weights;
-    let refusal = || format!("it takes {taken:?} weights, and these are only known to be {offered:?}");
-    taken.takes(offered).then_some(()).ok_or_else(refusal)
+    check_weights(family, offered)
 }
 
 pub fn sized(family: &Family, asked: &api::Grant, statistic: Statistic) -> Result<Sizing, String> {
-    let sizing = family.size(asked).map_err(|error| error.to_string())?;
+    let (sketch, sizing) = sketch_for(family, asked)?;
     let guarantee =
         Guarantee::of_statistic(family, sizing.bound, statistic).ok_or("its error is of an unknown kind")?;
-    let sketch = Sketch { family: family.name().into(), params: sizing.params, epsilon: Number(sizing.bound.epsilon) };
     Ok((sketch, sizing.cost, guarantee))
 }
 

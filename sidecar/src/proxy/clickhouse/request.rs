@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
-use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 
 use super::compression;
 use super::formats::Format;
 use crate::model::{Reason, Result};
 use crate::source::clickhouse::is_harmless_setting;
+pub use crate::source::upstream::has_credentials;
 use crate::sql::Statement;
 use crate::sql::clickhouse::{ClickHouse, bind_parameters};
 
@@ -50,11 +51,6 @@ pub fn parameters(head: &Parts) -> Pairs {
 
 fn value<'a>(pairs: &'a Pairs, name: &str) -> Option<&'a str> {
     pairs.iter().find(|pair| pair.0 == name).map(|pair| &*pair.1)
-}
-
-pub fn has_credentials(headers: &HeaderMap, parameters: &Pairs) -> bool {
-    [AUTHORIZATION.as_str(), "x-clickhouse-user", "x-clickhouse-key"].iter().any(|name| headers.contains_key(*name))
-        || value(parameters, "user").or(value(parameters, "password")).is_some()
 }
 
 /// Whether the body is worth reading: it is no form, and what the URL has of the statement could start a query.

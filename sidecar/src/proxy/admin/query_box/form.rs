@@ -14,7 +14,7 @@ use crate::proxy::forward::remove_hop_by_hop;
 use crate::proxy::headers::MODE;
 use crate::source::postgres::upstream as postgres;
 use crate::source::upstream::{Identity, Upstream};
-use crate::trial::{Client, Http, Query, Store, When};
+use crate::trial::{Client, Http, Query, Store, When, read_headers};
 
 /// A range has about so many steps, each a multiple of the second.
 const STEPS: (Millis, Millis) = (240, 15_000);
@@ -80,20 +80,9 @@ impl Form {
     }
 
     fn headers(&self) -> anyhow::Result<HeaderMap> {
-        let mut headers = HeaderMap::new();
-        for (line, number) in self.headers.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
-            let read = |(name, value): (&str, &str)| {
-                HeaderName::try_from(name.trim()).ok().zip(HeaderValue::try_from(value.trim()).ok())
-            };
-            // The line itself may be a secret.
-            let header = line.split_once(':').and_then(read);
-            let (name, value) =
-                header.with_context(|| format!("line {number} of the headers: expected `Name: value`"))?;
-            ensure!(
-                ![MODE, "host", "content-length", "accept-encoding"].contains(&name.as_str()),
-                "the box sets `{name}` itself"
-            );
-            headers.try_append(name, value).context("there are too many headers")?;
+        let mut headers = read_headers(&self.headers)?;
+        for name in [MODE, "host", "content-length", "accept-encoding"] {
+            ensure!(!headers.contains_key(name), "the box sets `{name}` itself");
         }
         remove_hop_by_hop(&mut headers);
         if !self.user.is_empty() || !self.password.is_empty() {
