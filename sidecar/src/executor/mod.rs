@@ -28,9 +28,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use bind::{BindError, bind};
 pub use notes::Note;
-pub use run::{Load, Outcome, Output, read_tables, run, run_tables};
+pub use run::{Load, Outcome, Output, run, run_tables};
 pub use scan::{SUMMARY_WIDTHS, Scan, Scans};
-pub use table::{Cover, Fetch, MAY_WRAP, Rows, Step, TableScan, Tables};
+pub use table::{Cover, Fetch, MAY_WRAP, Rows, Step, TableScan, Tables, prepare_tables};
 pub use vector::{Frame, is_present};
 
 use crate::model::{Reason, Result};

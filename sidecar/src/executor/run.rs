@@ -13,11 +13,10 @@ use super::{
     Context, Scans, aggregate, binary, histogram, join, math, rank, rename, reshape, rounding, sets, summary, window,
 };
 use crate::model::{Grid, Reason, Result, Slice};
-use crate::plan::{NodeId, Op, Plan, Relation, Semantics, Summarize};
+use crate::plan::{NodeId, Op, Plan, Semantics, Summarize};
 
 /// What an operator needs for each step beside its rows: windows, parameters, scratch space.
 const BYTES_PER_STEP: usize = 128;
-const READS_AT_ONCE: usize = 4;
 
 pub enum Output {
     Scalar(Scalar),
@@ -87,7 +86,7 @@ pub fn run(context: &Context, plan: &Plan, scans: &Scans, grid: Grid, semantics:
 pub fn run_tables(context: &Context, plan: &Plan, tables: &Tables) -> Result<(Rows, Option<usize>)> {
     let (scans, semantics, grid) = (Scans::default(), Semantics::default(), Grid::instant(0));
     let run = Run { tables: Some(tables), ..Run::new(context, plan, &scans, &semantics) };
-    let read = read_tables(context, plan, tables)?.into_iter();
+    let read = table::read_tables(context, plan, tables)?.into_iter();
     run.shared.borrow_mut().extend(read.map(|(id, rows)| ((id, grid), (Value::Table(rows), 0, false))));
     let table = |id| {
         let (Value::Table(rows), _) = run.evaluate(id, grid)? else { return Err(Reason::Internal) };
@@ -96,24 +95,6 @@ pub fn run_tables(context: &Context, plan: &Plan, tables: &Tables) -> Result<(Ro
     };
     let before_limit = plan.limited().map(table).transpose()?.map(|rows| rows.rows);
     Ok((table(plan.root())?, before_limit))
-}
-
-/// Runs the leaves of a plan side by side, since each may wait for the store.
-pub fn read_tables(context: &Context, plan: &Plan, tables: &Tables) -> Result<Vec<(NodeId, Rows)>> {
-    let leaves = plan.nodes().filter_map(|(id, node)| match &node.op {
-        Op::Table(read @ Relation::Read { .. }) => Some((id, read)),
-        _ => None,
-    });
-    let read = |&(id, read): &(NodeId, &Relation)| Ok((id, table::apply(context, tables, read, &[])?));
-    let mut all = Vec::new();
-    for together in leaves.collect::<Vec<_>>().chunks(READS_AT_ONCE) {
-        std::thread::scope(|threads| {
-            let others: Vec<_> = together[1..].iter().map(|leaf| threads.spawn(|| read(leaf))).collect();
-            all.push(read(&together[0]));
-            all.extend(others.into_iter().map(|thread| thread.join().unwrap_or(Err(Reason::Internal))));
-        });
-    }
-    all.into_iter().collect()
 }
 
 impl Value {

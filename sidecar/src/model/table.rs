@@ -152,6 +152,7 @@ impl Value {
     }
 
     /// Nothing for NULL, NaN and values of unlike kinds.
+    #[inline]
     pub fn compare(&self, other: &Self) -> Option<Ordering> {
         match (self, other) {
             (Self::Int(left), Self::Int(right)) => Some(left.cmp(right)),
@@ -211,6 +212,11 @@ impl Column {
     pub fn new(of: ColumnType, values: Vec<Value>) -> Arc<Self> {
         Arc::new(Self { of, values })
     }
+
+    /// These rows, in this order.
+    pub fn take(&self, rows: &[usize]) -> Arc<Self> {
+        Self::new(self.of, rows.iter().map(|&row| self.values[row].clone()).collect())
+    }
 }
 
 impl Table {
@@ -220,9 +226,7 @@ impl Table {
 
     /// These rows, in this order.
     pub fn take(&self, rows: &[usize]) -> Self {
-        let taken =
-            |column: &Arc<Column>| Column::new(column.of, rows.iter().map(|&row| column.values[row].clone()).collect());
-        Self { columns: self.columns.iter().map(taken).collect(), rows: rows.len() }
+        Self { columns: self.columns.iter().map(|column| column.take(rows)).collect(), rows: rows.len() }
     }
 
     pub fn bytes(&self) -> usize {

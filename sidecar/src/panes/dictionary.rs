@@ -10,6 +10,7 @@ use crate::model::{Column, ColumnType, Reason, Reservation, Result, Table, Value
 
 /// Of lists in lists, in what is read back.
 const DEEPEST: usize = 16;
+const NULL_TAG: u8 = 0;
 const NO_SLOT: u32 = u32::MAX;
 /// An id's offset, its place in the hash table, and its slots.
 const BYTES_PER_ID: usize = 24;
@@ -29,6 +30,7 @@ struct Keys {
     encoded: Vec<u8>,
     offsets: Vec<u32>,
     ids: HashTable<u32>,
+    ending_in_null: Vec<u32>,
     hasher: foldhash::fast::RandomState,
     room: Reservation,
 }
@@ -46,9 +48,19 @@ fn key<'a>(encoded: &'a [u8], offsets: &[u32], id: u32) -> &'a [u8] {
 
 impl Dictionary {
     pub fn new(types: Vec<ColumnType>, room: Reservation, limit: usize) -> Self {
-        let (encoded, ids, hasher) = Default::default();
-        let (keys, limit) = (Keys { encoded, offsets: vec![0], ids, hasher, room }.into(), limit.min(1 << 31));
+        let (encoded, ids, ending_in_null, hasher) = Default::default();
+        let (keys, limit) =
+            (Keys { encoded, offsets: vec![0], ids, ending_in_null, hasher, room }.into(), limit.min(1 << 31));
         Self { types, limit, keys, spare: Mutex::default(), of_whole: Mutex::default() }
+    }
+
+    pub fn types(&self) -> &[ColumnType] {
+        &self.types
+    }
+
+    /// The ids whose last key is NULL.
+    pub fn ending_in_null(&self) -> Vec<u32> {
+        self.keys.read().ending_in_null.clone()
     }
 
     pub fn count(&self) -> usize {
@@ -77,10 +89,15 @@ impl Dictionary {
         // Only a key without columns takes no bytes.
         let count = usize::try_from(count).ok().filter(|&count| count <= bytes.len().max(1)).ok_or(Reason::Internal)?;
         keys.room.grow_to(bytes.len() + count * BYTES_PER_ID)?;
-        let Keys { encoded, offsets, ids, hasher, .. } = keys;
+        let Keys { encoded, offsets, ids, ending_in_null, hasher, .. } = keys;
         (*encoded, *ids) = (bytes.into(), HashTable::with_capacity(count));
         for id in 0..count as u32 {
-            self.types.iter().try_for_each(|_| skip(&mut bytes, 0)).ok_or(Reason::Internal)?;
+            let mut last = &[][..];
+            for _ in &self.types {
+                last = bytes;
+                skip(&mut bytes, 0).ok_or(Reason::Internal)?;
+            }
+            ending_in_null.extend((last.first() == Some(&NULL_TAG)).then_some(id));
             offsets.push(u32::try_from(encoded.len() - bytes.len()).map_err(|_| Reason::OverBudget)?);
             let hash = |&id: &u32| hasher.hash_one(key(encoded, offsets, id));
             ids.insert_unique(hash(&id), id, hash);
@@ -97,7 +114,7 @@ impl Dictionary {
             if keys.bytes() > self.limit {
                 return Err(Reason::OverBudget);
             }
-            let Keys { encoded, offsets, ids, hasher, .. } = keys;
+            let Keys { encoded, offsets, ids, ending_in_null, hasher, .. } = keys;
             for row in chunk..rows.min(chunk + 4096) {
                 row_key.clear();
                 columns.iter().for_each(|column| encode(&column.values[row], &mut row_key));
@@ -105,7 +122,12 @@ impl Dictionary {
                 let known = ids.find(hash, |&id| key(encoded, offsets, id) == row_key).copied();
                 if known.is_none() {
                     let end = u32::try_from(encoded.len() + row_key.len()).map_err(|_| Reason::OverBudget)?;
+                    // Doubling would leave too much of a large dictionary unused.
+                    if encoded.capacity() < end as usize {
+                        encoded.reserve_exact(row_key.len() + encoded.len() / 4);
+                    }
                     encoded.extend(&row_key);
+                    ending_in_null.extend(columns.last().filter(|last| last.values[row].is_null()).map(|_| next));
                     offsets.push(end);
                     ids.insert_unique(hash, next, |&id| hasher.hash_one(key(encoded, offsets, id)));
                 }
@@ -117,9 +139,17 @@ impl Dictionary {
         Ok(found)
     }
 
+    /// About what the table of these ids takes.
+    pub fn table_bytes(&self, ids: &[u32]) -> usize {
+        let keys = self.keys.read();
+        let encoded: usize = ids.iter().map(|&id| key(&keys.encoded, &keys.offsets, id).len()).sum();
+        encoded + ids.len() * self.types.len() * Value::text("").bytes()
+    }
+
     /// The keys of these ids.
     pub fn table(&self, ids: &[u32]) -> Table {
-        let (keys, mut columns) = (self.keys.read(), vec![Vec::new(); self.types.len()]);
+        let (keys, mut columns) =
+            (self.keys.read(), Vec::from_iter(self.types.iter().map(|_| Vec::with_capacity(ids.len()))));
         for &id in ids {
             let mut rest = key(&keys.encoded, &keys.offsets, id);
             columns.iter_mut().for_each(|column| column.push(decode(&mut rest)));
@@ -196,7 +226,7 @@ fn read_number(rest: &mut &[u8]) -> u128 {
 /// Each value says where it ends, so no two rows are encoded alike.
 pub(super) fn encode(value: &Value, out: &mut Vec<u8>) {
     let (tag, number) = match value {
-        Value::Null => (0, 0),
+        Value::Null => (NULL_TAG, 0),
         Value::Int(number) => (1, *number as u128),
         Value::Float(number) => (2, number.to_bits().into()),
         Value::Decimal(digits, _) => (3, *digits as u128),

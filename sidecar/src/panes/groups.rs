@@ -8,8 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::{Weigh, dictionary};
 use crate::model::{Nanos, Slice, Value};
 
-/// Stands for NULL in a column of words. As a float it is a NaN that no arithmetic gives.
-const NULL: u64 = 0x7ff4_5d1e_9c3a_7b21;
+const NULL: u64 = Packed::NULL;
 
 #[derive(Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
@@ -60,6 +59,9 @@ fn read_values<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Vec<Value>, D
 }
 
 impl Packed {
+    /// Stands for NULL in a column of words. As a float it is a NaN that no arithmetic gives.
+    pub const NULL: u64 = 0x7ff4_5d1e_9c3a_7b21;
+
     pub fn new<'a>(values: impl Iterator<Item = &'a Value> + Clone) -> Self {
         let words = |word: fn(&Value) -> Option<u64>| {
             let word = |value: &Value| if value.is_null() { Some(NULL) } else { word(value).filter(|&w| w != NULL) };
@@ -89,10 +91,14 @@ impl Packed {
         }
     }
 
+    #[inline]
     pub fn get(&self, row: usize) -> Value {
-        let mut found = Value::Null;
-        self.each(row..row + 1, |_, value| found = value.clone());
-        found
+        match self {
+            Self::Ints(words) | Self::Floats(words) if words[row] == NULL => Value::Null,
+            Self::Ints(words) => Value::Int((words[row] as i64).into()),
+            Self::Floats(words) => Value::Float(f64::from_bits(words[row])),
+            Self::Values(values) => values[row].clone(),
+        }
     }
 }
 

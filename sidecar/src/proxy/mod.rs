@@ -8,6 +8,7 @@ mod forward;
 mod generation;
 mod headers;
 mod journal;
+mod lead;
 pub mod listener;
 mod pace;
 mod plans;

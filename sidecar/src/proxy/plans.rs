@@ -8,6 +8,7 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
+use super::lead::Lead;
 use super::reading::Reading;
 use crate::model::{Digest, Reason};
 use crate::planner::{Choice, Demands};
@@ -50,6 +51,7 @@ pub struct Standing {
     choice: Option<(Digest, Instant, Arc<Choice>)>,
     /// How many of the choice's first candidates have turned out unable to answer.
     pub unable: usize,
+    pub lead: Lead,
     pub reading: Option<Arc<Reading>>,
 }
 

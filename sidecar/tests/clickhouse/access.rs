@@ -1,11 +1,14 @@
 //! Panes give nobody what the store would not.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::sleep;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use transom_harness::{Route, Sql, millis};
 
-use crate::setup::{Pair, START, config, create, rows, sql};
+use crate::setup::{Pair, START, config, create, has, rows, sql};
 
 const QUERY: &str = "SELECT proto, sum(bytes) FROM flows WHERE $W GROUP BY proto ORDER BY proto";
 
@@ -118,5 +121,38 @@ fn a_session_uses_panes_only_while_it_has_changed_nothing() -> Result<()> {
         Sql::new(change).with("session_id", session).to(&pair.store.client)?.ok()?;
         ensure!(pair.forwarded(ask, "other-semantics")?.text() != before, "{change}");
     }
+    Ok(())
+}
+
+/// The store runs one query of a session at a time, and goes on with one whose client has left.
+#[test]
+fn a_query_is_not_forwarded_into_a_session_that_is_still_being_probed() -> Result<()> {
+    let (session, probes) = (Mutex::new(()), Arc::new(AtomicUsize::new(0)));
+    let counted = probes.clone();
+    let (pair, _gateway) = Pair::through(config(), move |store, request| {
+        let is_in_session = request.uri().query().is_some_and(|query| query.contains("session_id"));
+        let _held = is_in_session.then(|| session.try_lock().context("the session is locked")).transpose()?;
+        if is_in_session && has(&request, "currentDatabase()") {
+            counted.fetch_add(1, Relaxed);
+            sleep(millis(700));
+        }
+        store.relay(request)
+    })?;
+    pair.fill("flows", "MergeTree ORDER BY time")?;
+    pair.by_panes(sql(QUERY))?;
+    pair.same(&sql("SELECT max(port) FROM flows WHERE $W").with("session_id", "a"))?.because("cold")?;
+    assert_eq!(probes.load(Relaxed), 1);
+    Ok(())
+}
+
+/// Transom's own queries would take the places of the caller's.
+#[test]
+fn a_caller_with_a_limit_on_concurrent_queries_is_forwarded() -> Result<()> {
+    let pair = with_users()?;
+    pair.run(&["ALTER USER alice SETTINGS max_concurrent_queries_for_user = 5"])?;
+    for ask in [by("alice", "sesame"), by("bob", "sesame").with("max_concurrent_queries_for_all_users", "5")] {
+        pair.forwarded(ask, "other-semantics")?.ok()?;
+    }
+    assert_eq!(pair.reads()?, 0.0);
     Ok(())
 }

@@ -7,6 +7,7 @@ mod changes;
 mod clusters;
 mod faults;
 mod language;
+mod many_groups;
 mod protocol;
 mod random;
 mod restart;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::exact::{Totals, finish};
+use super::exact::Totals;
 use super::tiles::{PaneRows, Plain, Reader, Summary};
 use super::{Fetch, Step};
 use crate::model::{Digest, Reason, Result, Slice, Table, Value};
@@ -277,6 +277,9 @@ pub fn read(reader: Reader, measures: &[usize], ranking: &Ranking, capacity: usi
     if listed.len() > MOST_CANDIDATES || !unlisted.iter().zip(&floors).all(is_clear) {
         return Err(Reason::NoGuarantee);
     }
-    let ids: Vec<_> = listed.iter().map(|group| group.id).collect();
-    finish(reader, dictionary, &ids, window.totals(&listed, &likely, measures)?, measures)
+    let mut table = dictionary.table(&Vec::from_iter(listed.iter().map(|group| group.id)));
+    for (totals, measure) in window.totals(&listed, &likely, measures)?.into_iter().zip(measures) {
+        table.columns.push(totals.finish(reader.rules, reader.scan.types()[keys + measure])?);
+    }
+    Ok(table)
 }

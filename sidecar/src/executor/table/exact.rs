@@ -1,17 +1,26 @@
 //! Reads every group of a window by merging its panes.
 
 use std::convert::identity;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Step;
 use super::arithmetic::{fit, merge};
+use super::sieve::Groups;
 use super::tiles::{PaneRows, Plain, Reader};
-use crate::model::{Column, ColumnType, Reason, Result, Table, Value};
-use crate::panes::{Dictionary, GroupPane, Held, Packed};
+use super::words::Words;
+use crate::model::{Column, ColumnType, Kind, Reason, Result, Value};
+use crate::panes::{Dictionary, GroupPane, Packed};
 use crate::plan::{Merge, Rules};
 
 /// A sum of floats that is below this share of its terms shows the order in which they were added.
 const CANCELLED: f64 = 1e-5;
+/// A total, its magnitude, and the room that they have to grow.
+const BYTES_PER_WORD: usize = 24;
+
+pub fn has_cancelled(sum: f64, magnitudes: f64) -> bool {
+    sum.abs() < CANCELLED * magnitudes || magnitudes.is_infinite()
+}
 
 /// One measure of some groups.
 pub struct Totals {
@@ -39,84 +48,94 @@ impl Totals {
     }
 
     pub fn checked(self) -> Result<Vec<Value>> {
-        let has_cancelled = |(total, terms): (&Value, &f64)| matches!(total, Value::Float(sum) if sum.abs() < CANCELLED * terms || terms.is_infinite());
-        let imprecise = self.values.iter().zip(&self.magnitudes).any(has_cancelled).then_some(Reason::Imprecise);
+        let is_imprecise =
+            |(total, &terms): (&Value, _)| matches!(*total, Value::Float(sum) if has_cancelled(sum, terms));
+        let imprecise = self.values.iter().zip(&self.magnitudes).any(is_imprecise).then_some(Reason::Imprecise);
         self.failure.or(imprecise).map_or(Ok(self.values), Err)
     }
 
     pub fn finish(self, rules: &dyn Rules, of: ColumnType) -> Result<Arc<Column>> {
-        let finished = |total| match total {
-            Value::Null => rules.filler(of).ok_or(Reason::Unsupported),
-            Value::Int(number) => fit(rules, number, of.kind),
-            other => Ok(other),
-        };
-        Ok(Column::new(of, self.checked()?.into_iter().map(finished).collect::<Result<_>>()?))
+        column(rules, self.checked()?.into_iter(), of)
     }
 }
 
-/// The groups of `dictionary` in some rows of some panes, and their totals for these measures.
-fn totals(
+/// Totals as their type holds them.
+pub fn column(rules: &dyn Rules, totals: impl Iterator<Item = Value>, of: ColumnType) -> Result<Arc<Column>> {
+    let mut values = Vec::with_capacity(totals.size_hint().0);
+    // Nearly all are in every type's range.
+    let is_wide = matches!(of.kind, Kind::Int { bits: 64, .. });
+    for total in totals {
+        values.push(match total {
+            Value::Null => rules.filler(of).ok_or(Reason::Unsupported)?,
+            Value::Int(number) if !is_wide || number >> 63 != 0 => fit(rules, number, of.kind)?,
+            other => other,
+        });
+    }
+    Ok(Column::new(of, values))
+}
+
+/// The groups of `dictionary` in some rows of some panes, with their totals for these measures.
+fn merged(
     reader: Reader,
     dictionary: &Dictionary,
     group_of: impl Fn(u32) -> u32,
     always: &[u32],
-    parts: &[PaneRows],
+    parts: &[(&GroupPane, Range<usize>)],
     measures: &[usize],
-) -> Result<(Vec<u32>, Vec<Totals>)> {
-    let mut slots = dictionary.slots();
-    let met = parts.iter().flat_map(|(pane, rows)| &pane.ids[rows.clone()]).map(|&id| group_of(id));
-    for id in always.iter().copied().chain(met) {
-        slots.of(id);
-    }
-    let _room =
-        reader.context.store.reserve(slots.ids.len() * (measures.len() + reader.keys()) * 3 * size_of::<Value>())?;
-    let mut all = Vec::new();
-    for &measure in measures {
+) -> Result<GroupPane> {
+    let (merge_of, store) = (|measure: usize| reader.scan.rollup().measures[measure].merge, &reader.context.store);
+    let (mut slots, mut room) = (dictionary.slots(), store.reserve(0)?);
+    let mut quick = Vec::from_iter(measures.iter().map(|&measure| Some(Words::new(merge_of(measure)))));
+    always.iter().for_each(|&id| _ = slots.of(id));
+    for (pane, rows) in parts {
         reader.context.check()?;
-        let mut totals = Totals::new(reader.scan.rollup().measures[measure].merge, slots.ids.len());
+        let places = Vec::from_iter(pane.ids[rows.clone()].iter().map(|&id| slots.of(group_of(id)) as u32));
+        room.grow_to(slots.ids.len() * (1 + measures.len()) * BYTES_PER_WORD)?;
+        for (words, &measure) in quick.iter_mut().zip(measures) {
+            words.take_if(|words| words.add(&pane.measures[measure], rows.clone(), &places, slots.ids.len()).is_none());
+        }
+    }
+    let (count, mut all) = (slots.ids.len(), Vec::new());
+    for (words, &measure) in quick.into_iter().zip(measures) {
+        if let Some(packed) = words.and_then(|words| words.finish(count)) {
+            all.push(packed);
+            continue;
+        }
+        room.grow_to(count * (1 + measures.len()) * 2 * size_of::<Value>())?;
+        let mut totals = Totals::new(merge_of(measure), count);
         for (pane, rows) in parts {
+            reader.context.check()?;
             pane.measures[measure]
                 .each(rows.clone(), |row, value| totals.add(reader.rules, slots.of(group_of(pane.ids[row])), value));
         }
-        all.push(totals);
+        all.push(Packed::new(totals.checked()?.iter()));
     }
-    Ok((slots.ids.clone(), all))
+    Ok(GroupPane { ids: slots.ids.clone(), measures: all, times: Vec::new() })
 }
 
-/// The table of these groups.
-pub fn finish(
-    reader: Reader,
-    dictionary: &Dictionary,
-    ids: &[u32],
-    totals: Vec<Totals>,
-    measures: &[usize],
-) -> Result<Table> {
-    let mut table = dictionary.table(ids);
-    for (totals, measure) in totals.into_iter().zip(measures) {
-        table.columns.push(totals.finish(reader.rules, reader.scan.types()[reader.keys() + measure])?);
-    }
-    Ok(table)
-}
-
-/// With `by`, the groups are those of only these keys.
-pub fn read(reader: Reader, by: Option<&[usize]>, measures: &[usize]) -> Result<Table> {
+/// The window's interior, and its edges.
+pub fn parts(reader: Reader) -> Result<Vec<PaneRows>> {
     let (keys, all) = (reader.keys(), Vec::from_iter(0..reader.scan.rollup().measures.len()));
     let dictionary = &*reader.dictionary(keys)?;
     let plain = Plain { dictionary, keys, step: Step::Whole, hashes_last_key: false };
-    let whole = |pane: &Arc<Held<GroupPane>>| (pane.clone(), pane.rows());
     let interior = reader.interior(&plain, |panes| {
-        let (ids, totals) = totals(reader, dictionary, identity, &[], &Vec::from_iter(panes.iter().map(whole)), &all)?;
-        let measures = totals.into_iter().map(|totals| Ok(Packed::new(totals.checked()?.iter())));
-        Ok(GroupPane { ids, measures: measures.collect::<Result<_>>()?, times: Vec::new() })
+        merged(reader, dictionary, identity, &[], &Vec::from_iter(panes.iter().map(|&pane| (pane, pane.rows()))), &all)
     })?;
-    let parts = [Vec::from_iter(interior.as_ref().map(whole)), reader.edges(plain)?].concat();
-    let coarser = by.map(|by| reader.scan.dictionary(by)).transpose()?;
-    let groups = coarser.as_deref().unwrap_or(dictionary);
+    Ok(interior.into_iter().map(|pane| (pane.clone(), pane.rows())).chain(reader.edges(plain)?).collect())
+}
+
+/// With `by`, the groups are those of only these keys.
+pub fn read(reader: Reader, by: Option<&[usize]>, measures: &[usize]) -> Result<Groups> {
+    let (keys, parts) = (reader.keys(), parts(reader)?);
+    let (whole, parts) =
+        (reader.dictionary(keys)?, Vec::from_iter(parts.iter().map(|(pane, rows)| (&***pane, rows.clone()))));
+    let dictionary = by.map_or(Ok(whole.clone()), |by| reader.scan.dictionary(by))?;
     // Without keys there is one group, even of no rows.
-    let always = if by.map_or(keys, <[_]>::len) == 0 { groups.intern(&[], 1)? } else { Vec::new() };
-    let (ids, totals) = match by.map(|by| groups.ids_of(dictionary, by)).transpose()? {
-        Some(group_of) => totals(reader, groups, |id| group_of[id as usize], &always, &parts, measures),
-        None => totals(reader, groups, identity, &always, &parts, measures),
+    let always = if dictionary.types().is_empty() { dictionary.intern(&[], 1)? } else { Vec::new() };
+    let pane = match by.map(|by| dictionary.ids_of(&whole, by)).transpose()? {
+        Some(group_of) => merged(reader, &dictionary, |id| group_of[id as usize], &always, &parts, measures),
+        None => merged(reader, &dictionary, identity, &always, &parts, measures),
     }?;
-    finish(reader, groups, &ids, totals, measures)
+    let types = measures.iter().map(|measure| reader.scan.types()[keys + measure]).collect();
+    Ok(Groups { dictionary, pane: reader.context.store.hold(pane)?, types })
 }

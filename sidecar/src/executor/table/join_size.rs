@@ -94,7 +94,7 @@ impl Summary for Side<'_> {
 pub fn side(reader: Reader, sketch: &Sketch, on: &[usize], measure: usize) -> Result<Table> {
     let (keys, types) = (reader.keys(), reader.scan.types());
     let side = Side { sketcher: Sketcher::new(reader.context, sketch)?, on, weight: keys + measure };
-    let interior = reader.interior(&side, |panes| side.merge(panes.iter().map(|pane| &***pane)))?;
+    let interior = reader.interior(&side, |panes| side.merge(panes.iter().copied()))?;
     let (dictionary, mut edges) = (&*reader.dictionary(keys)?, Vec::new());
     for (edge, rows) in reader.edges(Plain { dictionary, keys, step: Step::Instant, hashes_last_key: false })? {
         let weights = rows.clone().map(|row| edge.measures[measure].get(row));

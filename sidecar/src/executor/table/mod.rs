@@ -3,26 +3,31 @@
 mod aggregate;
 mod arithmetic;
 mod certified;
+mod distinct;
 mod exact;
 mod formula;
 mod join;
 mod join_size;
+mod leaves;
 mod order;
 mod scan;
+mod sieve;
 mod sketch_pane;
 mod sketched;
 mod tiles;
+mod words;
 
 use std::sync::Arc;
 
 pub use certified::MAY_WRAP;
+pub use leaves::{prepare_tables, read_tables};
 pub use scan::{Cover, Fetch, Step, TableScan, Tables};
 
 use self::formula::Evaluator;
 use super::Context;
 use crate::model::{Column, Reason, Result, Table};
 use crate::panes::{Held, Weigh};
-use crate::plan::{Function, Method, Relation, Rollup, Rules};
+use crate::plan::{Function, Relation, Rules};
 
 pub type Rows = Arc<Held<Table>>;
 
@@ -32,6 +37,7 @@ impl Weigh for Table {
     }
 }
 
+/// Any operator but a read.
 pub fn apply(context: &Context, tables: &Tables, relation: &Relation, inputs: &[Rows]) -> Result<Rows> {
     let (rules, inputs): (_, Vec<&Table>) = (tables.rules, inputs.iter().map(|input| &***input).collect());
     let computed = match relation {
@@ -44,13 +50,7 @@ pub fn apply(context: &Context, tables: &Tables, relation: &Relation, inputs: &[
     let _room = context.store.reserve(cells * size_of::<crate::model::Value>())?;
     let evaluator = Evaluator { rules, inputs: &inputs };
     context.store.hold(match relation {
-        Relation::Read { rollup, window, method } => read(
-            context,
-            rules,
-            &**tables.scans.get(&(rollup.clone(), *window)).ok_or(Reason::Internal)?,
-            rollup,
-            method,
-        )?,
+        Relation::Read { .. } => return Err(Reason::Internal),
         Relation::Project(formulas) => {
             let columns = formulas.iter().map(|formula| evaluator.column(formula)).collect::<Result<_>>()?;
             Table { columns, rows: inputs[0].rows }
@@ -66,21 +66,6 @@ pub fn apply(context: &Context, tables: &Tables, relation: &Relation, inputs: &[
         Relation::JoinSize(sketch) => join_size::estimate(context, rules, sketch, [inputs[0], inputs[1]])?,
         Relation::Union => union(rules, &inputs)?,
     })
-}
-
-fn read(context: &Context, rules: &dyn Rules, scan: &dyn TableScan, rollup: &Rollup, method: &Method) -> Result<Table> {
-    let measures = scan.rollup().serves(rollup).ok_or(Reason::Internal)?;
-    let reader = tiles::Reader { context, rules, scan };
-    let in_feed =
-        |ranking: &crate::plan::Ranking| crate::plan::Ranking { weight: measures[ranking.weight], ..ranking.clone() };
-    match method {
-        Method::Exact => exact::read(reader, None, &measures),
-        Method::Regrouped(keys) => exact::read(reader, Some(keys), &measures),
-        Method::JoinSide { on, weight, sketch } => join_size::side(reader, sketch, on, measures[*weight]),
-        Method::Certified { ranking, capacity } => certified::read(reader, &measures, &in_feed(ranking), *capacity),
-        Method::Heaviest { ranking, sketch } => sketched::heaviest(reader, sketch, &in_feed(ranking)),
-        Method::Sketched { folding, sketch } => sketched::fold(reader, sketch, folding, measures[0]),
-    }
 }
 
 fn union(rules: &dyn Rules, parts: &[&Table]) -> Result<Table> {

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::Tables;
 use super::arithmetic::compare;
 use crate::model::{Column, Kind, Reason, Result, Table, Value};
-use crate::plan::SortKey;
+use crate::plan::{Rules, SortKey};
 
 /// One row's values in some columns, as the key of a map.
 #[derive(Clone, Copy)]
@@ -70,20 +70,25 @@ fn sortable(tables: &Tables, column: &Arc<Column>) -> Result<Arc<Column>> {
     Ok(Column::new(Kind::INT64.or_null(true), values.collect()))
 }
 
+/// For values of a kind that is ordered.
+#[inline]
+pub fn compare_by(rules: &dyn Rules, key: &SortKey, one: &Value, other: &Value) -> Ordering {
+    let apart = |value: &Value| if value.is_null() { 2 } else { u8::from(value.is_nan() && !rules.nan_is_greatest()) };
+    let (order, is_reversed) = match (apart(one), apart(other)) {
+        (0, 0) => (compare(rules, one, other).unwrap_or(Ordering::Equal), key.descending),
+        (one, other) => (one.cmp(&other), key.nulls_first),
+    };
+    if is_reversed { order.reverse() } else { order }
+}
+
 pub fn sort(tables: &Tables, table: &Table, keys: &[SortKey]) -> Result<Table> {
     let (rules, mut columns) = (tables.rules, table.columns.clone());
     for key in keys {
         columns[key.column] = sortable(tables, &columns[key.column])?;
     }
-    let sets_nan_apart = !rules.nan_is_greatest();
-    let apart = |value: &Value| if value.is_null() { 2 } else { u8::from(sets_nan_apart && value.is_nan()) };
     let by_key = |key: &SortKey, one: usize, other: usize| {
         let values = &columns[key.column].values;
-        let (order, is_reversed) = match (apart(&values[one]), apart(&values[other])) {
-            (0, 0) => (compare(rules, &values[one], &values[other]).unwrap_or(Ordering::Equal), key.descending),
-            (one, other) => (one.cmp(&other), key.nulls_first),
-        };
-        if is_reversed { order.reverse() } else { order }
+        compare_by(rules, key, &values[one], &values[other])
     };
     let mut rows: Vec<_> = (0..table.rows).collect();
     rows.sort_by(|&one, &other| {

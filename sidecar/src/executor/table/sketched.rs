@@ -153,8 +153,7 @@ impl Sketching<'_> {
 
     /// The panes of the window: its interior, and its edges.
     fn window(&self) -> Result<Vec<Arc<Held<SketchPane>>>> {
-        let interior =
-            self.reader.interior(self, |panes| self.merge(&Vec::from_iter(panes.iter().map(|pane| &***pane))))?;
+        let interior = self.reader.interior(self, |panes| self.merge(panes))?;
         let edges = self.reader.edges(Plain { ..self.plain })?;
         let items = edges.into_iter().map(|(edge, rows)| self.items(&edge, rows)).collect::<Result<Vec<_>>>()?;
         Ok(interior.into_iter().chain([self.reader.context.store.hold(self.sketch(items.concat())?)?]).collect())

@@ -1,5 +1,6 @@
 //! Gets the panes of a window: those that are resident, and the rest from the store.
 
+use std::any::TypeId;
 use std::sync::Arc;
 
 use super::{Fetch, Step, TableScan};
@@ -164,13 +165,22 @@ impl Reader<'_> {
         Ok(panes.into_iter().flatten().collect())
     }
 
-    /// One pane for all whole tiles. The merger is kept for the tiles down to each width, so that a window that has moved
-    /// a little merges only its finest tiles again.
+    /// One pane for all whole tiles.
     pub fn interior<S: Summary>(
         &self,
         summary: &S,
-        merge: impl Fn(&[Arc<Held<S::Pane>>]) -> Result<S::Pane>,
+        merge: impl Fn(&[&S::Pane]) -> Result<S::Pane>,
     ) -> Result<Option<Arc<Held<S::Pane>>>> {
+        self.interior_as(summary, |before, panes| merge(&[before.as_slice(), panes].concat()))
+    }
+
+    /// What `add` makes of the panes of all whole tiles. That is kept for the tiles down to each width, so that a window
+    /// that has moved a little adds only its finest tiles again.
+    pub fn interior_as<S: Summary, M: Weigh>(
+        &self,
+        summary: &S,
+        add: impl Fn(Option<&M>, &[&S::Pane]) -> Result<M>,
+    ) -> Result<Option<Arc<Held<M>>>> {
         let (store, cover, definition) = (&self.context.store, self.scan.cover(), summary.definition());
         let mut tiles = cover.whole.clone();
         tiles.sort_by_key(|tile| (tile.end == FOREVER, -tile.width()));
@@ -181,15 +191,19 @@ impl Reader<'_> {
             // A few places serve all positions of a sliding window, so that old mergers do not push panes out.
             let (width, size) = (level[0].width(), (cover.window.width() >> 32).max(1).ilog2());
             let turns = [cover.window.start, cover.window.end].map(|bound| bound / width % 2);
-            levels.push((level, of, Key::timeless(keys[0].source, Digest::of((definition, width, size, turns)))));
+            levels.push((
+                level,
+                of,
+                Key::timeless(keys[0].source, Digest::of((definition, TypeId::of::<M>(), width, size, turns))),
+            ));
         }
-        let kept = |(_, of, key): &(_, Digest, Key)| store.get::<Merged<S::Pane>>(key).filter(|kept| kept.of == *of);
+        let kept = |(_, of, key): &(_, Digest, Key)| store.get::<Merged<M>>(key).filter(|kept| kept.of == *of);
         let found = levels.iter().enumerate().rev().find_map(|(place, level)| Some((place + 1, kept(level)?)));
         let (done, mut merged) = found.map_or((0, None), |(done, kept)| (done, Some(kept.pane.clone())));
         for &(level, of, key) in &levels[done..] {
-            let mut parts = self.panes(summary, level)?;
-            parts.extend(merged);
-            let pane = store.hold(merge(&parts)?)?;
+            let panes = self.panes(summary, level)?;
+            let pane =
+                store.hold(add(merged.as_ref().map(|it| &***it), &Vec::from_iter(panes.iter().map(|it| &***it)))?)?;
             store.insert(key, &store.hold(Merged { of, pane: pane.clone() })?);
             merged = Some(pane);
         }

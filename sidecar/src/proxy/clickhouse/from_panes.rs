@@ -51,7 +51,7 @@ impl AsRef<[u8]> for Body {
 }
 
 impl Proxy {
-    pub(super) fn call(&self, request: Request, identity: Identity, wishes: (Mode, Granted)) -> Arc<Call> {
+    pub(super) async fn call(&self, request: Request, identity: Identity, wishes: (Mode, Granted)) -> Arc<Call> {
         let parameters = form_urlencoded::Serializer::new(String::new()).extend_pairs(&request.scoping).finish();
         let caller = self.server.upstream.caller(&request.headers, &parameters, identity);
         let ask =
@@ -59,6 +59,7 @@ impl Proxy {
         let deadline = request.timeout.and_then(|timeout| ask.arrived.checked_add(timeout));
         let mut call = Call { request, caller, ask };
         call.ask.deadline = deadline;
+        self.keeper.recall(&mut call.ask).await;
         Arc::new(call)
     }
 
@@ -81,7 +82,7 @@ impl Proxy {
     }
 
     pub(super) async fn try_panes(self: &Arc<Self>, call: &Arc<Call>, patience: Patience) -> Result<(Route, Response)> {
-        let may_open = patience == Patience::Builds || call.ask.standing.lock().is_installed;
+        let may_open = patience == Patience::Builds || call.ask.may_restore();
         if !may_open && self.resident(&call.caller).is_none() {
             return Err(Reason::Cold);
         }
@@ -94,6 +95,9 @@ impl Proxy {
             // The caller's profile may have changed, or the server itself.
             if patience == Patience::Builds && opened.session.confirm(&terms).is_err() && opened.session.is_retired() {
                 opened = proxy.open(&own, &terms.allowance)?;
+            }
+            if !opened.session.is_fresh(&terms) && opened.scope.lacks_panes(&own.ask, &terms) {
+                return Err(Reason::Cold);
             }
             // A session is asked in every time, which also keeps it from timing out. Only one that has changed nothing
             // sees what its caller's panes hold.
@@ -122,7 +126,7 @@ impl Proxy {
         });
         // What one session has changed says nothing of the query's other asks.
         let outcome = outcome.await.transpose().ok_or(Reason::OtherSemantics)?;
-        call.ask.note(&outcome);
+        call.ask.note(&outcome, patience);
         outcome
     }
 

@@ -109,7 +109,10 @@ impl Proxy {
             true => std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).unwrap_or(Err(Reason::Internal)),
             false => off_thread(read).await,
         };
-        let call = request.map(|request| self.call(request, identity, wishes));
+        let call = match request {
+            Ok(request) => Ok(self.call(request, identity, wishes).await),
+            Err(reason) => Err(reason),
+        };
         record(passage, &call, head, &body);
         let reason = match &call {
             Ok(call) => match self.answer(call).await {
@@ -130,7 +133,6 @@ impl Proxy {
     }
 
     async fn answer(self: &Arc<Self>, call: &Arc<Call>) -> Result<Routed> {
-        self.keeper.recall(&call.ask).await;
         // The store does not know operator plugins, so it cannot answer meanwhile.
         let (_, operators) = rename_calls(&call.request.statement.text, &self.server.operators, "")?;
         let patience = match call.ask.patience() {

@@ -14,8 +14,10 @@ use crate::proxy::{off_thread, upkeep};
 use crate::source::upstream::Identity;
 
 impl Proxy {
-    fn own_call(&self, text: &str) -> Result<Arc<Call>> {
-        Ok(self.call(Request::of_text(text)?, Identity::CertificateAndCredentials, (Mode::Wait, Granted::AsConfigured)))
+    async fn own_call(&self, text: &str) -> Result<Arc<Call>> {
+        Ok(self
+            .call(Request::of_text(text)?, Identity::CertificateAndCredentials, (Mode::Wait, Granted::AsConfigured))
+            .await)
     }
 
     /// Runs until it is dropped.
@@ -23,8 +25,8 @@ impl Proxy {
         self.keeper.load().await;
         let (texts, proxy) = (self.declared.iter().map(|declared| &*declared.statement.text).collect(), self.clone());
         let ask = |text| {
-            let (proxy, call) = (self.clone(), self.own_call(text));
-            async move { proxy.try_panes(&call?, Patience::Builds).await.map(drop) }
+            let proxy = self.clone();
+            async move { proxy.try_panes(&proxy.own_call(text).await?, Patience::Builds).await.map(drop) }
         };
         let tidy = move || {
             proxy.keeper.store(false);
@@ -39,7 +41,7 @@ impl Proxy {
 
     /// Plans a query as the server would, and prints the choice. No panes are filled.
     pub async fn explain(self: Arc<Self>, text: &str) -> anyhow::Result<Explanation> {
-        let call = self.own_call(text);
+        let call = self.own_call(text).await;
         let choice = off_thread(move || {
             let call = call?;
             let terms = call.ask.terms(Patience::Builds, Default::default());

@@ -85,7 +85,8 @@ impl Asked {
         let terms = self.at_leisure();
         let built =
             self.scope.lower(&self.ask, &terms).and_then(|lowered| self.scope.answer(&self.ask, &lowered, &terms));
-        built.map(drop).inspect_err(|&reason| self.ask.standing.lock().failed(reason))
+        self.ask.note(&built, Patience::Builds);
+        built.map(drop)
     }
 }
 
@@ -120,9 +121,9 @@ impl Attempt {
         };
         let asked = asked.insert(self.proxy.ask(unbound.map_or_else(bound, Ok)?, probe, wishes, line, self.wrote)?);
         asked.ask.arrived = arrived;
-        let terms = asked.terms(asked.ask.patience()?, self.cancelled.clone());
-        let outcome = self.reply(asked, &described, &terms);
-        asked.ask.note(&outcome);
+        let patience = asked.ask.patience()?;
+        let outcome = self.reply(asked, &described, &asked.terms(patience, self.cancelled.clone()));
+        asked.ask.note(&outcome, patience);
         let instead = match extended {
             Some(extended) => extended.unexecuted.clone(),
             None if start > 0 => Batch::default().query(&text[..start]).bytes.split().freeze(),
@@ -200,8 +201,8 @@ impl Proxy {
             let _inside = self.postgres.runtime.enter();
             (Scope::new(self.shared.clone(), view.clone(), (&self.keeper, &name), self.idle), view)
         });
-        let ask = Ask::new(&self.shared, &name, statement.into(), wishes, &self.declared, self.idle);
-        self.postgres.runtime.block_on(self.keeper.recall(&ask));
+        let mut ask = Ask::new(&self.shared, &name, statement.into(), wishes, &self.declared, self.idle);
+        self.postgres.runtime.block_on(self.keeper.recall(&mut ask));
         let is_forced = ask.standing.lock().is_forced;
         let visit = Arc::new(Visit { line, text, now, wrote, is_forced, tables: tables.into() });
         view.welcome(&visit);

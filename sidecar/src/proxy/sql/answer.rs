@@ -1,7 +1,7 @@
 //! Route `panes` for SQL: lowers a statement, chooses a plan, and runs it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -11,7 +11,7 @@ use super::{Ask, Keeper, Patience};
 use crate::config::Control;
 use crate::executor::{self, Context, Rows, TableScan, Tables};
 use crate::model::{Digest, Nanos, Reason, Result, Slice};
-use crate::plan::{Op, Plan, Relation, Rollup};
+use crate::plan::{Node, Op, Plan, Relation, Rollup};
 use crate::planner::{Choice, Guarantee, Residents, TableSetting, choose_for_tables};
 use crate::proxy::Shared;
 use crate::proxy::headers::Granted;
@@ -72,7 +72,7 @@ impl Ask {
         let fetching = self.spared().mul_f64(FETCHING_SHARE).max(least);
         let until = (patience == Patience::BeatsTheStore).then(|| self.arrived + fetching);
         let allowance = Allowance { until, gives_up: until, cancelled, awaited_by: None };
-        Terms { asked: self.arrived, allowance, may_restore: self.standing.lock().is_installed, caller: None }
+        Terms { asked: self.arrived, allowance, may_restore: self.may_restore(), takes_stale: false, caller: None }
     }
 
     fn spared(&self) -> Duration {
@@ -110,6 +110,18 @@ impl Scope {
     pub fn lower(&self, ask: &Ask, terms: &Terms) -> Result<Lowered> {
         let store = &*self.feeds.store;
         lower(&ask.statement, store.dialect(), &Lookup(store, terms, &self.shared.control()))
+    }
+
+    /// Whether what was last seen of the tables shows that the query has no panes. It spares an ask that would be
+    /// forwarded anyway a look at the store.
+    pub fn lacks_panes(&self, ask: &Ask, terms: &Terms) -> bool {
+        let at_once = Some(Instant::now());
+        let allowance = Allowance { until: at_once, gives_up: at_once, ..terms.allowance.clone() };
+        let lacks = |node: &Node| matches!(&node.op, Op::Table(Relation::Read { rollup, .. }) if !self.feeds.has_rows_of(rollup));
+        let lowered = || self.lower(ask, &Terms { allowance, takes_stale: true, ..terms.clone() });
+        terms.allowance.until.is_some()
+            && !terms.may_restore
+            && lowered().is_ok_and(|lowered| lowered.plan.nodes().any(|(_, node)| lacks(node)))
     }
 
     pub fn choose(&self, ask: &Ask, lowered: &Lowered) -> Choice {

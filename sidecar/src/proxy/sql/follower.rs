@@ -59,7 +59,7 @@ impl Scope {
             let windows =
                 windows.map(|(window, moves)| Slice::new(moved(window.start, moves[0]), moved(window.end, moves[1])));
             let (context, tables) = self.open(&pace.plan, &windows.collect::<Vec<_>>(), terms)?;
-            executor::read_tables(&context, &pace.plan, &tables).map(drop)
+            executor::prepare_tables(&context, &pace.plan, &tables)
         })
     }
 }
@@ -76,7 +76,8 @@ impl Followed for Scope {
     fn prepare(&self, ahead: Duration) -> Result<()> {
         // With a limit, only a small part of a window is fetched. Building it anew is left until it is asked for.
         let allowance = Allowance { until: Some(Instant::now() + LONGEST_ROUND), ..Allowance::default() };
-        let terms = Terms { asked: Instant::now() + ahead, allowance, may_restore: false, caller: None };
+        let terms =
+            Terms { asked: Instant::now() + ahead, allowance, may_restore: false, takes_stale: false, caller: None };
         let memory = self.interest.memory();
         self.paces.0.lock().retain(|pace| pace.asked.elapsed() < memory);
         let paces = self.paces.0.lock().clone();

@@ -87,12 +87,12 @@ impl Keeper {
     }
 
     /// Installs the ask's plan if it is new to this process, but was learned before.
-    pub async fn recall(&self, ask: &Ask) {
+    pub async fn recall(&self, ask: &mut Ask) {
         self.load().await;
         let mut standing = ask.standing.lock();
         let is_new = standing.store_time.is_none() && !standing.is_installed;
         if let Some(lesson) = is_new.then(|| self.lessons.lock().all.get(&ask.key.0).copied()).flatten() {
-            (standing.store_time, standing.is_installed) = (lesson.store_time, true);
+            (standing.store_time, standing.is_installed, ask.is_recalled) = (lesson.store_time, true, true);
             standing.is_forced |= lesson.is_forced && lesson.noted.elapsed().is_ok_and(|age| age < self.idle);
         }
     }

@@ -65,6 +65,8 @@ pub struct Ask {
     is_shadowed: bool,
     /// An audit spares the store nothing, so it is not followed.
     is_audit: bool,
+    /// Whether only an earlier process has met the query, so that its panes may be stored.
+    is_recalled: bool,
     pinned: Option<String>,
     /// Names the scope, the query's shape and its rough size.
     key: Digest,
@@ -85,7 +87,24 @@ impl Ask {
         let (standing, pinned) = (shared.plans.standing(key, idle), declared.and_then(|found| found.family.clone()));
         standing.lock().is_forced |= mode == Mode::Wait || declared.is_some();
         let (arrived, is_shadowed) = (Instant::now(), shared.control().mode == Operation::Shadow);
-        Self { statement, granted, arrived, deadline: None, standing, mode, is_shadowed, is_audit: false, pinned, key }
+        Self {
+            statement,
+            granted,
+            arrived,
+            deadline: None,
+            standing,
+            mode,
+            is_shadowed,
+            is_audit: false,
+            is_recalled: false,
+            pinned,
+            key,
+        }
+    }
+
+    /// Whether a try that must beat the store may open what stored panes need. Otherwise that is left to a build.
+    pub fn may_restore(&self) -> bool {
+        self.is_recalled || self.standing.lock().is_forced
     }
 
     /// How to try panes, or why not to.
@@ -95,7 +114,11 @@ impl Ask {
             Mode::Bypass(reason) => Err(reason),
             _ if self.is_shadowed => Err(Reason::Shadow),
             Mode::Wait => Ok(Patience::Builds),
-            Mode::Usual => self.standing.lock().held_back().map_or(Ok(Patience::BeatsTheStore), Err),
+            Mode::Usual => {
+                let standing = self.standing.lock();
+                let is_behind = standing.lead.held_back().filter(|_| !standing.is_forced);
+                standing.held_back().or(is_behind).map_or(Ok(Patience::BeatsTheStore), Err)
+            }
         }
     }
 
@@ -105,10 +128,18 @@ impl Ask {
     }
 
     /// Notes how a try went.
-    pub fn note<T>(&self, outcome: &Result<T>) {
+    pub fn note<T>(&self, outcome: &Result<T>, patience: Patience) {
+        let mut standing = self.standing.lock();
         match outcome {
-            Ok(_) => self.standing.lock().answered(),
-            Err(reason) => self.standing.lock().failed(*reason),
+            Ok(_) => standing.answered(),
+            Err(reason) => standing.failed(*reason),
+        }
+        match (patience, standing.store_time) {
+            (Patience::BeatsTheStore, Some(usual)) => {
+                standing.lead.tried(self.arrived.elapsed(), outcome.is_ok(), usual)
+            }
+            (Patience::Builds, Some(usual)) if outcome.is_ok() => standing.lead.built(usual),
+            _ => {}
         }
     }
 
@@ -116,6 +147,8 @@ impl Ask {
     pub fn should_warm(&self, reason: Reason, took: Duration) -> bool {
         let mut standing = self.standing.lock();
         standing.forwarded(took);
-        matches!(reason, Reason::Cold | Reason::Cheap) && standing.start_warming()
+        standing.lead.forwarded(took);
+        let has_slow_panes = standing.lead.held_back() == Some(Reason::Cheap) && !standing.is_forced;
+        matches!(reason, Reason::Cold | Reason::Cheap) && !has_slow_panes && standing.start_warming()
     }
 }

@@ -14,7 +14,7 @@ use crate::executor::Fetch;
 use crate::model::{ColumnType, Nanos, Reason, Result, Slice, Table};
 use crate::plan::{Rollup, TableRef};
 use crate::source::Allowance;
-use crate::source::sql::{Changes, Marked, Store, Terms};
+use crate::source::sql::{Changes, Marked, Store, Terms, local_now};
 use crate::sql::clickhouse::{Base, ClickHouse, Clock, zone};
 use crate::sql::{Dialect, Expr, Form, TableInfo};
 
@@ -31,10 +31,6 @@ pub struct Session {
     skew: AtomicI64,
     is_retired: AtomicBool,
     watches: Mutex<HashMap<(String, String), Arc<Watch>>>,
-}
-
-fn local_now() -> Nanos {
-    jiff::Timestamp::now().as_nanosecond() as Nanos
 }
 
 /// The profile, and the least skew that explains the store's clock.
@@ -61,9 +57,13 @@ impl Session {
         self.watches.lock().retain(|_, watch| Arc::strong_count(watch) > 1 || !watch.is_idle(&self.line));
     }
 
+    pub fn is_fresh(&self, terms: &Terms) -> bool {
+        terms.is_met_by(*self.confirmed.lock(), self.line.server.max_staleness)
+    }
+
     /// Fails unless the same server still lets the caller in as before.
     pub fn confirm(&self, terms: &Terms) -> Result<()> {
-        let is_fresh = || terms.is_met_by(*self.confirmed.lock(), self.line.server.max_staleness);
+        let is_fresh = || self.is_fresh(terms);
         let _turn = (!is_fresh()).then(|| terms.allowance.lock(&self.confirming)).transpose()?;
         if !is_fresh() {
             let asked = Instant::now();

@@ -3,6 +3,7 @@
 use bytes::{BufMut, BytesMut};
 
 use super::wire::{Message, Reader, put_text, write};
+use crate::model::Value;
 
 /// Transom's statements have a name, because an unnamed one would replace the caller's.
 pub const OWN: &str = "transom read";
@@ -129,6 +130,11 @@ impl Rows {
     pub fn values(&self) -> impl Iterator<Item = Option<&[u8]>> {
         let mut rest = Reader(&self.values);
         std::iter::from_fn(move || rest.value())
+    }
+
+    /// What they take together with a table of their values.
+    pub fn decoding_bytes(&self) -> usize {
+        self.values.capacity() + self.values.len() + self.len * self.width * Value::text("").bytes()
     }
 
     /// Rows in the text format, with NULL as the empty string.

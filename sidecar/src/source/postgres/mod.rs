@@ -9,6 +9,7 @@ mod commits;
 mod decoding;
 #[cfg(test)]
 mod fuzz;
+mod layout;
 mod ledger;
 pub mod line;
 pub mod login;
@@ -24,6 +25,7 @@ mod texts;
 mod trial_slot;
 pub mod upstream;
 pub mod values;
+mod view;
 mod wal;
 mod watch;
 pub mod wire;
@@ -36,7 +38,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 pub use ledger::AppendOnly;
-pub use store::{View, Visit};
+pub use view::{View, Visit};
 
 use self::upstream::Upstream;
 use self::watch::Watch;

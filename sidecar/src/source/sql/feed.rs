@@ -21,7 +21,7 @@ use crate::source::Turn;
 /// Beyond so many, the one that was used longest ago is retired.
 const MOST_FEEDS: usize = 512;
 /// A dictionary may take one part in so many of the pane store.
-const DICTIONARY_SHARE: usize = 4;
+const DICTIONARY_SHARE: usize = 2;
 /// An ask that must beat the store fetches at most one part in so many of its window, or else a few finest tiles.
 const FETCHED_SHARE: i64 = 8;
 
@@ -82,6 +82,13 @@ impl Feeds {
     /// The oldest feed that has the rollup's groups and measures, and perhaps more measures.
     fn find(&self, rollup: &Rollup) -> Option<Arc<Feed>> {
         self.feeds.lock().iter().find(|feed| feed.rollup.serves(rollup).is_some()).cloned()
+    }
+
+    /// Whether any feed aggregates the same rows.
+    pub fn has_rows_of(&self, rollup: &Rollup) -> bool {
+        let is_alike =
+            |own: &Rollup| (&own.table, &own.time, &own.filters) == (&rollup.table, &rollup.time, &rollup.filters);
+        self.all().iter().any(|feed| is_alike(&feed.rollup))
     }
 
     /// How many groups the rollup's feed has met, if that counts all of them.

@@ -23,6 +23,11 @@ use crate::model::{ColumnType, Nanos, Reason, Result, Slice, Table, Value};
 use crate::plan::Rollup;
 use crate::sql::{Dialect, Expr, TableInfo};
 
+/// This machine's clock.
+pub fn local_now() -> Nanos {
+    jiff::Timestamp::now().as_nanosecond() as Nanos
+}
+
 /// The terms of one run.
 #[derive(Clone)]
 pub struct Terms {
@@ -31,6 +36,8 @@ pub struct Terms {
     pub allowance: Allowance,
     /// Whether the run may open what stored panes need, though its time is limited.
     pub may_restore: bool,
+    /// Whether any look will do, however old, since no answer rests on it.
+    pub takes_stale: bool,
     /// For a store that reads on the caller's own session, its means to reach that. A follower has none.
     pub caller: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -38,7 +45,7 @@ pub struct Terms {
 impl Terms {
     /// Whether a look at the store that began `at` is recent enough.
     pub fn is_met_by(&self, at: Instant, max_staleness: std::time::Duration) -> bool {
-        self.asked.saturating_duration_since(at) <= max_staleness
+        self.takes_stale || self.asked.saturating_duration_since(at) <= max_staleness
     }
 }
 

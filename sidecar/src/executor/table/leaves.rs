@@ -1,0 +1,78 @@
+//! Runs the reads of a plan, each with as much of the operators above it as spares work.
+
+use super::sieve::Sieve;
+use super::tiles::Reader;
+use super::{Rows, Tables, certified, distinct, exact, join_size, sketched};
+use crate::executor::Context;
+use crate::model::{Reason, Result};
+use crate::plan::{Fold, Folding, Method, NodeId, Op, Plan, Ranking, Relation};
+
+const READS_AT_ONCE: usize = 4;
+
+/// Gets all the panes that the plan needs, and spares what work it can on its result.
+pub fn prepare_tables(context: &Context, plan: &Plan, tables: &Tables) -> Result<()> {
+    side_by_side(plan, |id| read(context, plan, tables, id, false)).map(drop)
+}
+
+/// Tables that can stand for some nodes, among which or below which are all reads.
+pub fn read_tables(context: &Context, plan: &Plan, tables: &Tables) -> Result<Vec<(NodeId, Rows)>> {
+    side_by_side(plan, |id| read(context, plan, tables, id, true)?.ok_or(Reason::Internal))
+}
+
+/// Each read may wait for the store.
+fn side_by_side<T: Send>(plan: &Plan, read: impl Fn(NodeId) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let leaves = plan.nodes().filter(|(_, node)| matches!(node.op, Op::Table(Relation::Read { .. })));
+    let mut all = Vec::new();
+    for together in Vec::from_iter(leaves.map(|(id, _)| id)).chunks(READS_AT_ONCE) {
+        std::thread::scope(|threads| {
+            let others: Vec<_> = together[1..].iter().map(|leaf| threads.spawn(|| read(*leaf))).collect();
+            all.push(read(together[0]));
+            all.extend(others.into_iter().map(|thread| thread.join().unwrap_or(Err(Reason::Internal))));
+        });
+    }
+    all.into_iter().collect()
+}
+
+/// The operators of one input above a node, for as long as each is the only consumer of the one before.
+fn above(plan: &Plan, node: NodeId) -> impl Iterator<Item = (NodeId, &Relation)> {
+    let consumer = move |below: NodeId| {
+        let mut consumers = plan.nodes().filter(|(_, node)| node.inputs.contains(&below));
+        let (id, node) = consumers.next().filter(|(_, node)| node.inputs.len() == 1 && consumers.next().is_none())?;
+        if let Op::Table(relation) = &node.op { Some((id, relation)) } else { None }
+    };
+    std::iter::successors(consumer(node), move |(id, _)| consumer(*id))
+}
+
+fn read(
+    context: &Context,
+    plan: &Plan,
+    tables: &Tables,
+    id: NodeId,
+    wants_rows: bool,
+) -> Result<Option<(NodeId, Rows)>> {
+    let Op::Table(Relation::Read { rollup, window, method }) = &plan[id].op else { return Err(Reason::Internal) };
+    let scan = &**tables.scans.get(&(rollup.clone(), *window)).ok_or(Reason::Internal)?;
+    let (reader, measures) =
+        (Reader { context, rules: tables.rules, scan }, scan.rollup().serves(rollup).ok_or(Reason::Internal)?);
+    let in_feed = |ranking: &Ranking| Ranking { weight: measures[ranking.weight], ..ranking.clone() };
+    let sifted = |id, groups| Sieve::of(&groups, above(plan, id).map(|step| step.1)).table(reader, &groups);
+    let counts_values = |(_, relation): &(_, &Relation)| {
+        let Relation::Aggregate { keys, folds } = relation else { return false };
+        let [Folding { fold: Fold::Distinct, argument, weight, .. }] = folds[..] else { return false };
+        (keys + 1, argument, weight) == (reader.keys(), Some(*keys), Some(keys + 1))
+            && distinct::suits(&scan.types()[..reader.keys()])
+    };
+    let (id, table) = match (method, above(plan, id).next().filter(counts_values)) {
+        (Method::Exact, Some((count, _))) => (count, sifted(count, distinct::read(reader, measures[0])?)?),
+        (Method::Exact | Method::Regrouped(_), _) if !wants_rows => return exact::parts(reader).map(|_| None),
+        (Method::Exact, _) => (id, sifted(id, exact::read(reader, None, &measures)?)?),
+        (Method::Regrouped(keys), _) => (id, sifted(id, exact::read(reader, Some(keys), &measures)?)?),
+        (Method::JoinSide { on, weight, sketch }, _) => (id, join_size::side(reader, sketch, on, measures[*weight])?),
+        (Method::Certified { ranking, capacity }, _) => {
+            (id, certified::read(reader, &measures, &in_feed(ranking), *capacity)?)
+        }
+        (Method::Heaviest { ranking, sketch }, _) => (id, sketched::heaviest(reader, sketch, &in_feed(ranking))?),
+        (Method::Sketched { folding, sketch }, _) => (id, sketched::fold(reader, sketch, folding, measures[0])?),
+    };
+    Ok(Some((id, context.store.hold(table)?)))
+}
