@@ -107,6 +107,17 @@ impl GroupPane {
         0..self.ids.len()
     }
 
+    /// These rows of a pane that is no edge.
+    pub fn take(&self, rows: &[usize]) -> Self {
+        let taken = |column: &Packed| match column {
+            Packed::Ints(words) => Packed::Ints(rows.iter().map(|&row| words[row]).collect()),
+            Packed::Floats(words) => Packed::Floats(rows.iter().map(|&row| words[row]).collect()),
+            Packed::Values(values) => Packed::Values(rows.iter().map(|&row| values[row].clone()).collect()),
+        };
+        let ids = rows.iter().map(|&row| self.ids[row]).collect();
+        Self { ids, measures: self.measures.iter().map(taken).collect(), times: Vec::new() }
+    }
+
     /// The rows of an edge that are in a window.
     pub fn within(&self, window: Slice) -> Range<usize> {
         let before = |bound| self.times.partition_point(|&time| time < bound);

@@ -73,6 +73,6 @@ pub fn read(reader: Reader, count: usize) -> Result<Groups> {
     let met = (0..).zip(members.counts).filter(|(id, count)| *count > 0 || always.contains(id));
     let (ids, counts) = met.map(|(id, count)| (id, u64::from(count.saturating_sub(1)))).unzip();
     let pane = GroupPane { ids, measures: vec![Packed::Ints(counts)], times: Vec::new() };
-    let types = vec![result_type(reader.rules, &Fold::Distinct, Some(types[keys - 1]))?];
-    Ok(Groups { dictionary: groups, pane: reader.context.store.hold(pane)?, types })
+    let measures = vec![(0, result_type(reader.rules, &Fold::Distinct, Some(types[keys - 1]))?)];
+    Ok(Groups { dictionary: groups, pane: reader.context.store.hold(pane)?, measures })
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::Step;
 use super::arithmetic::{fit, merge};
-use super::sieve::Groups;
-use super::tiles::{PaneRows, Plain, Reader};
+use super::shortlist;
+use super::sieve::{Groups, Sieve};
+use super::tiles::{Plain, Reader};
 use super::words::Words;
-use crate::model::{Column, ColumnType, Kind, Reason, Result, Value};
+use crate::model::{Column, ColumnType, Digest, Kind, Reason, Result, Value};
 use crate::panes::{Dictionary, GroupPane, Packed};
 use crate::plan::{Merge, Rules};
 
@@ -113,22 +114,24 @@ fn merged(
     Ok(GroupPane { ids: slots.ids.clone(), measures: all, times: Vec::new() })
 }
 
-/// The window's interior, and its edges.
-pub fn parts(reader: Reader) -> Result<Vec<PaneRows>> {
+/// With `by`, the groups are those of only these keys. Some that would not get through the sieve may be missing.
+pub fn read(reader: Reader, by: Option<&[usize]>, measures: &[usize], sieve: &Sieve) -> Result<Groups> {
     let (keys, all) = (reader.keys(), Vec::from_iter(0..reader.scan.rollup().measures.len()));
-    let dictionary = &*reader.dictionary(keys)?;
-    let plain = Plain { dictionary, keys, step: Step::Whole, hashes_last_key: false };
-    let interior = reader.interior(&plain, |panes| {
-        merged(reader, dictionary, identity, &[], &Vec::from_iter(panes.iter().map(|&pane| (pane, pane.rows()))), &all)
+    let (whole, of) = (reader.dictionary(keys)?, |measure: usize| reader.scan.types()[keys + measure]);
+    let plain = Plain { dictionary: &whole, keys, step: Step::Whole, hashes_last_key: false };
+    let mut interior = reader.interior(&plain, |panes| {
+        merged(reader, &whole, identity, &[], &Vec::from_iter(panes.iter().map(|&pane| (pane, pane.rows()))), &all)
     })?;
-    Ok(interior.into_iter().map(|pane| (pane.clone(), pane.rows())).chain(reader.edges(plain)?).collect())
-}
-
-/// With `by`, the groups are those of only these keys.
-pub fn read(reader: Reader, by: Option<&[usize]>, measures: &[usize]) -> Result<Groups> {
-    let (keys, parts) = (reader.keys(), parts(reader)?);
-    let (whole, parts) =
-        (reader.dictionary(keys)?, Vec::from_iter(parts.iter().map(|(pane, rows)| (&***pane, rows.clone()))));
+    let edges = reader.edges(plain)?;
+    if let Some(pane) = interior.as_mut().filter(|_| by.is_none()) {
+        let typed = measures.iter().map(|&measure| (measure, of(measure))).collect();
+        let groups = Groups { dictionary: whole.clone(), pane: pane.clone(), measures: typed };
+        if let Some(rows) = shortlist::rows(reader, sieve, &groups, &edges, Digest::of(measures))? {
+            *pane = reader.context.store.hold(pane.take(&rows))?;
+        }
+    }
+    let edges = edges.iter().map(|(pane, rows)| (&***pane, rows.clone()));
+    let parts = Vec::from_iter(interior.iter().map(|pane| (&***pane, pane.rows())).chain(edges));
     let dictionary = by.map_or(Ok(whole.clone()), |by| reader.scan.dictionary(by))?;
     // Without keys there is one group, even of no rows.
     let always = if dictionary.types().is_empty() { dictionary.intern(&[], 1)? } else { Vec::new() };
@@ -136,6 +139,6 @@ pub fn read(reader: Reader, by: Option<&[usize]>, measures: &[usize]) -> Result<
         Some(group_of) => merged(reader, &dictionary, |id| group_of[id as usize], &always, &parts, measures),
         None => merged(reader, &dictionary, identity, &always, &parts, measures),
     }?;
-    let types = measures.iter().map(|measure| reader.scan.types()[keys + measure]).collect();
-    Ok(Groups { dictionary, pane: reader.context.store.hold(pane)?, types })
+    let measures = measures.iter().map(|&measure| of(measure)).enumerate().collect();
+    Ok(Groups { dictionary, pane: reader.context.store.hold(pane)?, measures })
 }

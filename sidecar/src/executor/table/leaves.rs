@@ -55,7 +55,12 @@ fn read(
     let (reader, measures) =
         (Reader { context, rules: tables.rules, scan }, scan.rollup().serves(rollup).ok_or(Reason::Internal)?);
     let in_feed = |ranking: &Ranking| Ranking { weight: measures[ranking.weight], ..ranking.clone() };
-    let sifted = |id, groups| Sieve::of(&groups, above(plan, id).map(|step| step.1)).table(reader, &groups);
+    let sieve = |id, keys, measures| Sieve::of(keys, measures, above(plan, id).map(|step| step.1));
+    let table = |sieve: &Sieve, groups| wants_rows.then(|| sieve.table(reader, &groups)).transpose();
+    let exact = |by: Option<&[usize]>| {
+        let sieve = sieve(id, by.map_or(reader.keys(), <[_]>::len), measures.len());
+        table(&sieve, exact::read(reader, by, &measures, &sieve)?)
+    };
     let counts_values = |(_, relation): &(_, &Relation)| {
         let Relation::Aggregate { keys, folds } = relation else { return false };
         let [Folding { fold: Fold::Distinct, argument, weight, .. }] = folds[..] else { return false };
@@ -63,16 +68,21 @@ fn read(
             && distinct::suits(&scan.types()[..reader.keys()])
     };
     let (id, table) = match (method, above(plan, id).next().filter(counts_values)) {
-        (Method::Exact, Some((count, _))) => (count, sifted(count, distinct::read(reader, measures[0])?)?),
-        (Method::Exact | Method::Regrouped(_), _) if !wants_rows => return exact::parts(reader).map(|_| None),
-        (Method::Exact, _) => (id, sifted(id, exact::read(reader, None, &measures)?)?),
-        (Method::Regrouped(keys), _) => (id, sifted(id, exact::read(reader, Some(keys), &measures)?)?),
-        (Method::JoinSide { on, weight, sketch }, _) => (id, join_size::side(reader, sketch, on, measures[*weight])?),
-        (Method::Certified { ranking, capacity }, _) => {
-            (id, certified::read(reader, &measures, &in_feed(ranking), *capacity)?)
+        (Method::Exact, Some((count, _))) => {
+            (count, table(&sieve(count, reader.keys() - 1, 1), distinct::read(reader, measures[0])?)?)
         }
-        (Method::Heaviest { ranking, sketch }, _) => (id, sketched::heaviest(reader, sketch, &in_feed(ranking))?),
-        (Method::Sketched { folding, sketch }, _) => (id, sketched::fold(reader, sketch, folding, measures[0])?),
+        (Method::Exact, _) => (id, exact(None)?),
+        (Method::Regrouped(keys), _) => (id, exact(Some(keys))?),
+        (Method::JoinSide { on, weight, sketch }, _) => {
+            (id, join_size::side(reader, sketch, on, measures[*weight])?.into())
+        }
+        (Method::Certified { ranking, capacity }, _) => {
+            (id, certified::read(reader, &measures, &in_feed(ranking), *capacity)?.into())
+        }
+        (Method::Heaviest { ranking, sketch }, _) => {
+            (id, sketched::heaviest(reader, sketch, &in_feed(ranking))?.into())
+        }
+        (Method::Sketched { folding, sketch }, _) => (id, sketched::fold(reader, sketch, folding, measures[0])?.into()),
     };
-    Ok(Some((id, context.store.hold(table)?)))
+    table.map(|table| Ok((id, context.store.hold(table)?))).transpose()
 }

@@ -11,6 +11,7 @@ mod join_size;
 mod leaves;
 mod order;
 mod scan;
+mod shortlist;
 mod sieve;
 mod sketch_pane;
 mod sketched;

@@ -3,6 +3,7 @@
 //! Decoding a million keys takes far longer than merging their measures. So the operators above are first run on the
 //! measures alone, a chunk at a time, and only the groups that get through are decoded.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::exact::column;
@@ -20,11 +21,11 @@ const CHUNK: usize = 2048;
 pub struct Groups {
     pub dictionary: Arc<Dictionary>,
     pub pane: Arc<Held<GroupPane>>,
-    /// Of the measures.
-    pub types: Vec<ColumnType>,
+    /// The measures that count, each by its place in the pane and with its type.
+    pub measures: Vec<(usize, ColumnType)>,
 }
 
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub struct Sieve<'a> {
     /// Filters and projections, from the lowest up.
     steps: Vec<&'a Relation>,
@@ -35,8 +36,8 @@ pub struct Sieve<'a> {
 
 impl<'a> Sieve<'a> {
     /// `above` are operators of one input, of which each is the only consumer of the one before.
-    pub fn of(groups: &Groups, mut above: impl Iterator<Item = &'a Relation>) -> Self {
-        let mut is_key = [vec![true; groups.dictionary.types().len()], vec![false; groups.types.len()]].concat();
+    pub fn of(keys: usize, measures: usize, mut above: impl Iterator<Item = &'a Relation>) -> Self {
+        let mut is_key = [vec![true; keys], vec![false; measures]].concat();
         let mut sieve = Self::default();
         while let Some(relation) = above.next() {
             match relation {
@@ -61,20 +62,48 @@ impl<'a> Sieve<'a> {
         sieve
     }
 
-    pub fn table(&self, reader: Reader, groups: &Groups) -> Result<Table> {
+    pub fn is_worthwhile(&self, groups: &Groups) -> bool {
         let drops_rows = self.leaders.is_some() || self.steps.iter().any(|step| matches!(step, Relation::Filter(_)));
-        let all = groups.pane.rows();
-        let rows = if drops_rows && all.len() > CHUNK { self.sift(reader, groups)? } else { all.collect() };
+        drops_rows && groups.pane.ids.len() > CHUNK
+    }
+
+    /// How many rows are needed, beside those that tie with the last.
+    pub fn needed(&self) -> usize {
+        self.leaders.map_or(usize::MAX, |(_, count)| count)
+    }
+
+    /// The rows that may be needed and `spare` more, in their order, each with a rank that it shares with its ties.
+    pub fn ranked(&self, reader: Reader, groups: &Groups, spare: usize) -> Result<Vec<(u32, u32)>> {
+        let mut kept = self.sift(reader, groups, spare)?;
+        let order = |one: &Value, other: &Value| {
+            self.leaders.map_or(Ordering::Equal, |(first, _)| compare_by(reader.rules, &first, one, other))
+        };
+        kept.sort_unstable_by(|one, other| order(&one.1, &other.1));
+        let ties = (0..).zip(kept.chunk_by(|one, other| order(&one.1, &other.1).is_eq()));
+        Ok(ties.flat_map(|(rank, ties)| ties.iter().map(move |(row, _)| (*row as u32, rank))).collect())
+    }
+
+    pub fn table(&self, reader: Reader, groups: &Groups) -> Result<Table> {
+        let mut rows = match self.is_worthwhile(groups) {
+            true => Vec::from_iter(self.sift(reader, groups, 0)?.into_iter().map(|(row, _)| row)),
+            false => groups.pane.rows().collect(),
+        };
+        rows.sort_unstable();
         let (dictionary, ids) = (&groups.dictionary, Vec::from_iter(rows.iter().map(|&row| groups.pane.ids[row])));
-        let measures = rows.len() * groups.types.len() * size_of::<Value>();
+        let measures = rows.len() * groups.measures.len() * size_of::<Value>();
         let _room = reader.context.store.reserve(dictionary.table_bytes(&ids) + measures)?;
         let mut table = dictionary.table(&ids);
-        table.columns.extend(groups.measures(reader.rules, rows.iter().copied())?);
+        table.columns.extend(groups.columns(reader.rules, rows.iter().copied())?);
         Ok(table)
     }
 
-    /// The ascending rows that may be needed.
-    fn sift(&self, Reader { context, rules, .. }: Reader, groups: &Groups) -> Result<Vec<usize>> {
+    /// Each row comes with what it is sorted by, or with NULL if only the store can order that.
+    fn sift(
+        &self,
+        Reader { context, rules, .. }: Reader,
+        groups: &Groups,
+        spare: usize,
+    ) -> Result<Vec<(usize, Value)>> {
         let (mut kept, mut floor, mut most) = (Vec::<(usize, Value)>::new(), None, CHUNK);
         let (mut room, all) = (context.store.reserve(0)?, groups.pane.rows());
         for start in all.clone().step_by(CHUNK) {
@@ -83,6 +112,7 @@ impl<'a> Sieve<'a> {
             match self.leaders.filter(|(first, _)| table.columns[first.column].of.kind.is_ordered()) {
                 None => kept.extend(rows.into_iter().map(|row| (row, Value::Null))),
                 Some((first, count)) => {
+                    let count = count.saturating_add(spare);
                     let order = |one: &Value, other: &Value| compare_by(rules, &first, one, other);
                     let ranked = rows.into_iter().zip(&table.columns[first.column].values);
                     let leading =
@@ -98,9 +128,7 @@ impl<'a> Sieve<'a> {
             }
             room.grow_to(kept.capacity() * size_of::<(usize, Value)>())?;
         }
-        let mut rows = Vec::from_iter(kept.into_iter().map(|(row, _)| row));
-        rows.sort_unstable();
-        Ok(rows)
+        Ok(kept)
     }
 
     /// What the steps make of some rows, and which of them are left. Keys that no step computes with have no values.
@@ -111,7 +139,7 @@ impl<'a> Sieve<'a> {
         chunk: std::ops::Range<usize>,
     ) -> Result<(Table, Vec<usize>)> {
         let mut table = groups.dictionary.table(if self.reads_keys { &groups.pane.ids[chunk.clone()] } else { &[] });
-        table.columns.extend(groups.measures(rules, chunk.clone())?);
+        table.columns.extend(groups.columns(rules, chunk.clone())?);
         let (mut rows, absent) = (Vec::from_iter(chunk), Column::new(Kind::Nothing.or_null(true), Vec::new()));
         for step in &self.steps {
             table.rows = rows.len();
@@ -134,8 +162,8 @@ impl<'a> Sieve<'a> {
 }
 
 impl Groups {
-    fn measures(&self, rules: &dyn Rules, rows: impl Iterator<Item = usize> + Clone) -> Result<Vec<Arc<Column>>> {
-        let measures = self.pane.measures.iter().zip(&self.types);
-        measures.map(|(packed, &of)| column(rules, rows.clone().map(|row| packed.get(row)), of)).collect()
+    fn columns(&self, rules: &dyn Rules, rows: impl Iterator<Item = usize> + Clone) -> Result<Vec<Arc<Column>>> {
+        let values = |place: usize| rows.clone().map(move |row| self.pane.measures[place].get(row));
+        self.measures.iter().map(|&(place, of)| column(rules, values(place), of)).collect()
     }
 }

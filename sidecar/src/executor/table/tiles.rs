@@ -165,6 +165,15 @@ impl Reader<'_> {
         Ok(panes.into_iter().flatten().collect())
     }
 
+    /// Where to keep something that is made anew whenever a bound of the window has moved by `width`. A few places serve
+    /// all positions of a sliding window, so that what is outdated does not push panes out.
+    pub fn place(&self, name: Digest, width: Nanos) -> Key {
+        let window = self.scan.cover().window;
+        let (size, turns) =
+            ((window.width() >> 32).max(1).ilog2(), [window.start, window.end].map(|it| it / width % 2));
+        Key::timeless(self.scan.key(name, Slice::default()).source, Digest::of((name, width, size, turns)))
+    }
+
     /// One pane for all whole tiles.
     pub fn interior<S: Summary>(
         &self,
@@ -188,14 +197,7 @@ impl Reader<'_> {
         for level in tiles.chunk_by(|one, other| one.width() == other.width()) {
             let keys: Vec<_> = level.iter().map(|&tile| self.scan.key(definition, tile)).collect();
             of = Digest::of((of, &keys));
-            // A few places serve all positions of a sliding window, so that old mergers do not push panes out.
-            let (width, size) = (level[0].width(), (cover.window.width() >> 32).max(1).ilog2());
-            let turns = [cover.window.start, cover.window.end].map(|bound| bound / width % 2);
-            levels.push((
-                level,
-                of,
-                Key::timeless(keys[0].source, Digest::of((definition, TypeId::of::<M>(), width, size, turns))),
-            ));
+            levels.push((level, of, self.place(Digest::of((definition, TypeId::of::<M>())), level[0].width())));
         }
         let kept = |(_, of, key): &(_, Digest, Key)| store.get::<Merged<M>>(key).filter(|kept| kept.of == *of);
         let found = levels.iter().enumerate().rev().find_map(|(place, level)| Some((place + 1, kept(level)?)));
