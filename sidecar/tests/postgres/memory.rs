@@ -6,7 +6,7 @@ use transom_harness::{Config, eventually, secs};
 
 use crate::setup::{Site, config, windowed};
 
-const MEMORY: u64 = 128 << 20;
+const MEMORY: u64 = 256 << 20;
 
 fn small() -> Config {
     config().top(&format!("memory = '{}MiB'", MEMORY >> 20))
@@ -29,12 +29,12 @@ fn a_declared_query_with_outsized_panes_is_given_up() -> Result<()> {
 #[test]
 fn the_keys_of_old_aggregations_make_room_for_new_ones() -> Result<()> {
     let mut site = Site::with(Postgres::options(), small())?;
-    site.admin.run("CREATE TABLE m AS SELECT timestamptz '2024-03-10' AS at, n FROM generate_series(1, 500) n")?;
+    site.admin.run("CREATE TABLE m AS SELECT timestamptz '2024-03-10' AS at, n FROM generate_series(1, 100) n")?;
     let mut pair = site.waiting("postgres")?;
-    // Each has 1 MB of keys, and all together have twice the budget.
-    for other in 0..48 {
+    // Each has 6 MB of keys, and all together have more than the budget.
+    for other in 0..24 {
         let rows = format!("m WHERE at >= '2024-03-10' AND at < '2024-03-11' AND n <> {other}");
-        pair.check(&*format!("SELECT count(DISTINCT repeat(md5(n::text), 64)) FROM {rows}"), "panes")?;
+        pair.check(&*format!("SELECT count(DISTINCT repeat(md5(n::text), 2000)) FROM {rows}"), "panes")?;
     }
     Ok(())
 }

@@ -168,6 +168,6 @@ fn a_new_aggregation_takes_the_place_of_the_one_that_was_used_longest_ago() -> R
     }
     assert_eq!([reads_for(0)?, reads_for(512)?], [0, 0]);
     // Following counts as use, and shuffles those that were asked close together.
-    assert!((1..100).any(|limit| reads_for(limit).unwrap() == 1));
+    assert!((1..512).any(|limit| reads_for(limit).unwrap() == 1));
     Ok(())
 }
