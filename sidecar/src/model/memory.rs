@@ -1,14 +1,28 @@
 //! One count of the bytes that panes and running queries hold.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use super::{Reason, Result};
+
+/// The relief hears each time that reservations have added up to one part in so many of the limit.
+const GROWTH_NOTED: usize = 64;
+
+/// What can give memory back. It is called by whoever reserves, under any lock of theirs.
+pub trait Relief: Send + Sync {
+    /// Drops reservations until `lacking` gives zero, if it can.
+    fn free(&self, lacking: &dyn Fn() -> usize);
+
+    fn has_grown(&self);
+}
 
 #[derive(Debug)]
 pub struct Budget {
     limit: usize,
     held: AtomicUsize,
+    /// All that was ever reserved.
+    granted: AtomicUsize,
+    relief: Option<Weak<dyn Relief>>,
 }
 
 /// Bytes counted against a budget until this is dropped.
@@ -20,7 +34,11 @@ pub struct Reservation {
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, held: AtomicUsize::new(0) })
+        Arc::new(Self { limit, held: 0.into(), granted: 0.into(), relief: None })
+    }
+
+    pub fn relieved_by(limit: usize, relief: Weak<impl Relief + 'static>) -> Arc<Self> {
+        Arc::new(Self { limit, held: 0.into(), granted: 0.into(), relief: Some(relief) })
     }
 
     pub fn held(&self) -> usize {
@@ -32,14 +50,30 @@ impl Budget {
         reservation.grow_to(bytes)?;
         Ok(reservation)
     }
+
+    fn take(&self, more: usize) -> Result<()> {
+        let relief = || self.relief.as_ref()?.upgrade();
+        let fits = |held: usize| held.checked_add(more).filter(|&total| total <= self.limit);
+        let add = || self.held.fetch_update(Relaxed, Relaxed, fits);
+        let relieved = |_| {
+            relief().inspect(|relief| relief.free(&|| self.held().saturating_add(more).saturating_sub(self.limit)));
+            add()
+        };
+        add().or_else(relieved).map_err(|_| Reason::OverBudget)?;
+        let step = (self.limit / GROWTH_NOTED).max(1);
+        if self.granted.fetch_add(more, Relaxed) % step + more >= step {
+            relief().inspect(|relief| relief.has_grown());
+        }
+        Ok(())
+    }
 }
 
 impl Reservation {
     pub fn grow_to(&mut self, bytes: usize) -> Result<()> {
-        let more = bytes.saturating_sub(self.bytes);
-        let fits = |held: usize| held.checked_add(more).filter(|&total| total <= self.budget.limit);
-        self.budget.held.fetch_update(Relaxed, Relaxed, fits).map_err(|_| Reason::OverBudget)?;
-        self.bytes += more;
+        if bytes > self.bytes {
+            self.budget.take(bytes - self.bytes)?;
+            self.bytes = bytes;
+        }
         Ok(())
     }
 }

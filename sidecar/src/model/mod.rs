@@ -14,7 +14,7 @@ mod time;
 pub use digest::Digest;
 pub use floats::{plain_float, write_float};
 pub use labels::{Grouping, Labels, LabelsBuilder, METRIC_NAME};
-pub use memory::{Budget, Reservation};
+pub use memory::{Budget, Relief, Reservation};
 pub use pattern::Pattern;
 pub use reason::{Reason, Result};
 pub use selector::{Filter, MatchOp, Matcher, Selector};

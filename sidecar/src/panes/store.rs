@@ -1,17 +1,11 @@
-//! The cache of panes, weighed in bytes. Anything in it can be evicted and built again.
+//! Panes, and the budget that they share with running queries. Any of them can be evicted and built again.
 
-use std::any::Any;
-use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use foldhash::HashSet;
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
-use parking_lot::Mutex;
-
-use crate::model::{Budget, Digest, Reservation, Result, Slice};
+use super::cache::{Cache, Value};
+use super::{Identity, Key, SourceId};
+use crate::model::{Budget, Digest, Reservation, Result};
 
 /// The program itself, its threads, and the pages that the allocator keeps for each.
 const IDLE_PROCESS_BYTES: u64 = 96 << 20;
@@ -20,57 +14,8 @@ const BUDGET_SHARE: f64 = 0.75;
 const CACHE_SHARE: f64 = 0.5;
 /// What an entry costs beside its value.
 const ENTRY_BYTES: usize = 400;
-
-/// One source as one scope sees it. Ids are never reused, so nothing outlives its scope or crosses into another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SourceId(u64);
-
-impl SourceId {
-    /// For entries whose summary definition already holds the ids that they derive from.
-    pub const DERIVED: Self = Self(0);
-
-    pub fn fresh() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        Self(NEXT.fetch_add(1, Relaxed))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
-    pub source: SourceId,
-    pub summary: Digest,
-    pub slice: Slice,
-    /// Grows when the store's data in `slice` is found to have changed.
-    pub generation: u64,
-}
-
-impl Key {
-    pub fn timeless(source: SourceId, summary: Digest) -> Self {
-        Self { source, summary, slice: Slice::default(), generation: 0 }
-    }
-}
-
-/// Names something that is made again whenever its source gains series.
-#[derive(Clone, Copy, Debug)]
-pub struct Identity {
-    pub lineage: Digest,
-    pub version: Digest,
-}
-
-impl Identity {
-    pub fn of(lineage: impl Hash, version: impl Hash) -> Self {
-        Self { lineage: Digest::of(lineage), version: Digest::of(version) }
-    }
-
-    /// The identity of what `how` makes of this.
-    pub fn derived(self, how: impl Hash) -> Self {
-        Self { lineage: Digest::of((self.lineage, how)), ..self }
-    }
-
-    pub fn with(self, other: Self) -> Self {
-        Self::of((self.lineage, other.lineage), (self.version, other.version))
-    }
-}
+/// A source counts as at most one part in so many of the cache.
+const HEAVIEST_SOURCE: usize = 2;
 
 pub trait Weigh: Send + Sync + 'static {
     fn bytes(&self) -> usize;
@@ -90,41 +35,21 @@ impl<T> Deref for Held<T> {
     }
 }
 
-#[derive(Clone)]
-struct Entry {
-    value: Arc<dyn Any + Send + Sync>,
-    bytes: u32,
-    version: Digest,
-}
-
 pub struct PaneStore {
-    cache: Cache<Key, Entry, foldhash::fast::RandomState>,
+    cache: Arc<Cache>,
     budget: Arc<Budget>,
-    capacity: usize,
-    forgotten: Mutex<HashSet<SourceId>>,
 }
 
 impl PaneStore {
     pub fn new(memory: u64) -> Self {
-        let memory = memory.saturating_sub(IDLE_PROCESS_BYTES);
-        let capacity = (memory as f64 * CACHE_SHARE) as usize;
-        let cache = Cache::builder()
-            .max_capacity(capacity as u64)
-            // The default policy admits no fresh pane to a full cache.
-            .eviction_policy(EvictionPolicy::lru())
-            .weigher(|_, entry: &Entry| entry.bytes)
-            .build_with_hasher(Default::default());
-        Self {
-            cache,
-            budget: Budget::new((memory as f64 * BUDGET_SHARE) as usize),
-            capacity,
-            forgotten: Mutex::default(),
-        }
+        let rest = memory.saturating_sub(IDLE_PROCESS_BYTES) as f64;
+        let cache = Arc::new(Cache::new((rest * CACHE_SHARE) as usize, memory as usize));
+        Self { budget: Budget::relieved_by((rest * BUDGET_SHARE) as usize, Arc::<Cache>::downgrade(&cache)), cache }
     }
 
     /// How many bytes of panes stay resident.
     pub fn capacity(&self) -> usize {
-        self.capacity
+        self.cache.capacity
     }
 
     /// The bytes of all panes, resident or in use, and of running queries.
@@ -133,10 +58,7 @@ impl PaneStore {
     }
 
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        self.budget.reserve(bytes).or_else(|_| {
-            self.tidy();
-            self.budget.reserve(bytes)
-        })
+        self.budget.reserve(bytes)
     }
 
     pub fn hold<T: Weigh>(&self, value: T) -> Result<Arc<Held<T>>> {
@@ -144,69 +66,127 @@ impl PaneStore {
     }
 
     pub fn get<T: Weigh>(&self, key: &Key) -> Option<Arc<Held<T>>> {
-        self.cache.get(key)?.value.downcast().ok()
+        self.cache.get(key, Digest::NONE)?.downcast().ok()
     }
 
     pub fn contains(&self, key: &Key) -> bool {
-        self.cache.contains_key(key)
+        self.cache.contains(key)
     }
 
     pub fn insert<T: Weigh>(&self, key: Key, value: &Arc<Held<T>>) {
-        self.insert_version(key, Digest::NONE, value);
+        self.cache.insert(key, Digest::NONE, value.clone(), value.bytes() + ENTRY_BYTES);
     }
 
-    fn insert_version<T: Weigh>(&self, key: Key, version: Digest, value: &Arc<Held<T>>) {
-        let Ok(bytes) = u32::try_from(value.bytes() + ENTRY_BYTES) else { return };
-        self.cache.insert(key, Entry { value: value.clone(), bytes, version });
-        // The cache evicts lazily, which a few large entries would turn into a large overshoot.
-        if bytes as usize > self.capacity / 1024 {
-            self.tidy();
+    /// Keeps a source alive until it is the least recently used. It has reserved the `bytes` that it holds itself.
+    /// Its destructor may run inside any reservation, so it must take no lock.
+    pub fn keep_source(&self, id: SourceId, source: Value, bytes: usize) {
+        let key = Key::timeless(id, Digest::of("the source itself"));
+        // One that outweighs the cache would be turned away, and so never answer twice.
+        let bytes = (bytes + ENTRY_BYTES).min(self.capacity() / HEAVIEST_SOURCE);
+        if self.cache.touch(&key).is_none_or(|weighed| weighed.abs_diff(bytes) > bytes / 16) {
+            self.cache.insert(key, Digest::NONE, source, bytes);
         }
     }
 
     pub fn get_or_build<T: Weigh>(&self, key: Key, build: impl FnOnce() -> Result<T>) -> Result<Arc<Held<T>>> {
-        if let Some(resident) = self.get(&key) {
-            return Ok(resident);
-        }
-        let built = self.hold(build()?)?;
-        self.insert(key, &built);
-        Ok(built)
+        self.version_of(key, Digest::NONE, build)
     }
 
     /// The value of this identity. A new version takes the place of the old, which nobody will ask for again.
     pub fn derived<T: Weigh>(&self, identity: Identity, build: impl FnOnce() -> Result<T>) -> Result<Arc<Held<T>>> {
-        let key = Key::timeless(SourceId::DERIVED, identity.lineage);
-        let resident = self.cache.get(&key).filter(|entry| entry.version == identity.version);
-        if let Some(value) = resident.and_then(|entry| entry.value.downcast().ok()) {
-            return Ok(value);
+        self.version_of(Key::timeless(SourceId::DERIVED, identity.lineage), identity.version, build)
+    }
+
+    fn version_of<T: Weigh>(
+        &self,
+        key: Key,
+        version: Digest,
+        build: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<Held<T>>> {
+        if let Some(resident) = self.cache.get(&key, version).and_then(|value| value.downcast().ok()) {
+            return Ok(resident);
         }
         let built = self.hold(build()?)?;
-        self.insert_version(key, identity.version, &built);
+        self.cache.insert(key, version, built.clone(), built.bytes() + ENTRY_BYTES);
         Ok(built)
     }
 
     /// The key and the bytes of each resident entry. Looking does not count as a use.
     pub fn inventory(&self) -> impl Iterator<Item = (Key, usize)> {
-        self.cache.iter().map(|(key, entry)| (*key, entry.bytes as usize))
+        self.cache.inventory()
     }
 
     /// Drops the entries that can never be asked for again.
     pub fn purge(&self, is_dead: impl Fn(&Key) -> bool) {
-        self.cache.iter().filter(|(key, _)| is_dead(key)).for_each(|(key, _)| self.cache.invalidate(&*key));
-        self.tidy();
+        self.cache.purge(&is_dead);
     }
 
     /// Has the next tidying drop these sources' entries. Unlike all else here, a destructor may call this: any cache may
     /// run the destructors of another's values in the middle of its own upkeep.
     pub fn forget(&self, sources: impl IntoIterator<Item = SourceId>) {
-        self.forgotten.lock().extend(sources);
+        self.cache.forget(sources);
     }
 
     pub fn tidy(&self) {
-        let forgotten = std::mem::take(&mut *self.forgotten.lock());
-        if !forgotten.is_empty() {
-            return self.purge(|key| forgotten.contains(&key.source));
+        self.cache.tidy();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Reason;
+
+    const MIB: usize = 1 << 20;
+
+    struct Block;
+
+    impl Weigh for Block {
+        fn bytes(&self) -> usize {
+            MIB - ENTRY_BYTES
         }
-        self.cache.run_pending_tasks();
+    }
+
+    /// A cache of 80 MiB that is full, in a budget of 120.
+    fn full() -> (PaneStore, Vec<Key>) {
+        let (store, source) = (PaneStore::new(256 << 20), SourceId::fresh());
+        let keys = Vec::from_iter((0..200).map(|number| Key::timeless(source, Digest::of(number))));
+        keys.iter().for_each(|&key| drop(store.get_or_build(key, || Ok(Block)).unwrap()));
+        (store, keys)
+    }
+
+    #[test]
+    fn an_evicted_pane_leaves_the_budget_at_once() {
+        assert_eq!(full().0.held_bytes(), 80 * MIB);
+    }
+
+    #[test]
+    fn a_run_takes_room_from_the_least_recently_used_panes_but_leaves_half() {
+        let (store, keys) = full();
+        store.get::<Block>(&keys[120]).unwrap();
+        let mut room = store.reserve(60 * MIB).unwrap();
+        assert_eq!([120, 121, 199].map(|place| store.contains(&keys[place])), [true, false, true]);
+        assert_eq!(room.grow_to(80 * MIB), Ok(()));
+        assert_eq!(room.grow_to(81 * MIB), Err(Reason::OverBudget));
+        assert_eq!(store.inventory().count(), 40);
+    }
+
+    #[test]
+    fn a_run_that_could_never_fit_evicts_nothing() {
+        let (store, _) = full();
+        assert!(store.reserve(81 * MIB).is_err());
+        assert_eq!(store.inventory().count(), 80);
+    }
+
+    #[test]
+    fn a_source_lasts_while_it_is_used() {
+        let (store, (used, unused)) = (PaneStore::new(256 << 20), (Arc::new(1), Arc::new(2)));
+        let [used_id, unused_id] = [(); 2].map(|()| SourceId::fresh());
+        store.keep_source(unused_id, unused.clone(), MIB);
+        for number in 0..100 {
+            store.keep_source(used_id, used.clone(), MIB);
+            store.get_or_build(Key::timeless(used_id, Digest::of(number)), || Ok(Block)).unwrap();
+        }
+        assert_eq!([&used, &unused].map(Arc::strong_count), [2, 1]);
     }
 }

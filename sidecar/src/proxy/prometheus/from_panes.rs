@@ -14,7 +14,7 @@ use super::routing::Ask;
 use crate::executor::{self, Context, Load, Note, Outcome, Output, Scans};
 use crate::model::{Digest, Grid, Reason, Reservation, Result, Selector, Time};
 use crate::panes::{Key, Weigh};
-use crate::plan::{Anchor, Plan, Semantics};
+use crate::plan::{Anchor, Plan, Read, Semantics};
 use crate::planner::{Guarantee, store_time};
 use crate::promql::WARNING;
 use crate::proxy::headers::Mode;
@@ -37,6 +37,15 @@ pub enum Patience {
     Extends,
     /// Only what is quicker than forwarding.
     BeatsTheStore,
+}
+
+/// An ask, as its scope evaluates it.
+struct Request<'a> {
+    plan: &'a Plan,
+    grid: Grid,
+    semantics: Semantics,
+    reads: Vec<Read<'a>>,
+    patience: Patience,
 }
 
 /// Some steps of a result, with all that the store would say of them.
@@ -78,17 +87,32 @@ impl Proxy {
         patience: Patience,
         cancelled: CancellationToken,
     ) -> Result<(Body, Option<Guarantee>)> {
-        let (shared, session) = (&self.shared, &*scope.session);
-        let (plan, (grid, semantics)) = (ask.query.plan.as_ref().map_err(|reason| *reason)?, ask.evaluation(session));
+        let plan = ask.query.plan.as_ref().map_err(|reason| *reason)?;
+        let (grid, semantics) = ask.evaluation(&scope.session);
+        let reads = plan.reads(grid, &semantics);
+        self.known.restore(ask, scope, &reads, patience, &cancelled)?;
+        let sources = scope.sources(&reads, patience == Patience::Builds)?;
+        let request = Request { plan, grid, semantics, reads, patience };
+        let outcome = self.run_on_sources(ask, &scope.session, &sources, request, cancelled);
+        sources.keep();
+        outcome
+    }
+
+    fn run_on_sources(
+        &self,
+        ask: &Ask,
+        session: &Session,
+        sources: &Sources,
+        Request { plan, grid, semantics, reads, patience }: Request,
+        cancelled: CancellationToken,
+    ) -> Result<(Body, Option<Guarantee>)> {
+        let shared = &self.shared;
         let timeout =
             Duration::from_millis(session.profile.timeout as u64).min(ask.params.timeout.unwrap_or(Duration::MAX));
         let (store, plugins, deadline) =
             (shared.store.clone(), shared.plugins.clone(), ask.arrived.checked_add(timeout));
         let context = Context { store, plugins, cancelled: cancelled.clone(), deadline, accumulates: true };
-        let reads = plan.reads(grid, &semantics);
-        self.known.restore(ask, scope, &reads, patience, &cancelled)?;
-        let sources = scope.sources(&reads, patience == Patience::Builds)?;
-        let planning = Planning::new(shared, &context, Some(&sources), ask.key);
+        let planning = Planning::new(shared, &context, Some(sources), ask.key);
         let measured = ask.standing.lock().store_time;
         let spared = measured.unwrap_or_else(|| store_time(plan, grid, &semantics, &planning));
         let loading = spared.mul_f64(if measured.is_some() { LOADING_SHARE.0 } else { LOADING_SHARE.1 });
@@ -130,7 +154,7 @@ impl Proxy {
             // Building panes in the background spares the store nothing.
             let is_asked = patience != Patience::Builds || ask.mode == Mode::Wait || ask.is_local();
             let net = if patience == Patience::Builds { spared } else { spared.saturating_sub(ask.arrived.elapsed()) };
-            self.known.note(ask, &sources, || self.declared.iter().any(|declared| declared.shape == ask.query.shape));
+            self.known.note(ask, sources, || self.declared.iter().any(|declared| declared.shape == ask.query.shape));
             sources.note_ask(grid.step, if is_asked { net } else { Duration::ZERO });
         }
         context.check().and(outcome)

@@ -1,11 +1,11 @@
 //! The scope of each kind of caller. One is opened only once the store has let that caller in.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use foldhash::HashSet;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
-use parking_lot::Mutex;
+
 use tokio::sync::OnceCell;
 
 use crate::model::Result;
@@ -19,8 +19,8 @@ pub struct Scopes {
     scopes: Cache<[u8; 32], Arc<OnceCell<Arc<Scope>>>, foldhash::fast::RandomState>,
     /// The callers that have sent a costly query.
     seen: Cache<[u8; 32], (), foldhash::fast::RandomState>,
-    /// The sources that were alive at the last tidying.
-    alive: Mutex<HashSet<SourceId>>,
+    /// How many scopes there were at the last tidying.
+    counted: AtomicUsize,
 }
 
 impl Scopes {
@@ -28,7 +28,7 @@ impl Scopes {
         let scopes = Cache::builder().max_capacity(MOST_SCOPES).eviction_policy(EvictionPolicy::lru());
         let scopes = scopes.time_to_idle(prometheus.idle).build_with_hasher(Default::default());
         let seen = Cache::builder().max_capacity(MOST_SCOPES).eviction_policy(EvictionPolicy::lru());
-        Self { prometheus, scopes, seen: seen.build_with_hasher(Default::default()), alive: Mutex::default() }
+        Self { prometheus, scopes, seen: seen.build_with_hasher(Default::default()), counted: 0.into() }
     }
 
     pub fn get(&self, caller: &Caller) -> Option<Arc<Scope>> {
@@ -64,13 +64,13 @@ impl Scopes {
     /// Drops idle feeds, and the panes of all that has gone.
     pub fn tidy(&self) {
         self.scopes.run_pending_tasks();
-        let alive: HashSet<_> = self.all().iter().flat_map(|scope| scope.tidy(self.prometheus.idle)).collect();
-        let before = std::mem::replace(&mut *self.alive.lock(), alive.clone());
-        let gone: HashSet<_> = before.difference(&alive).collect();
-        if !gone.is_empty() {
+        let scopes = self.all();
+        let has_shrunk = self.counted.swap(scopes.len(), Relaxed) > scopes.len();
+        if scopes.iter().fold(has_shrunk, |gone, scope| gone | scope.tidy(self.prometheus.idle)) {
             // What derives from labels is not filed by source, and is quickly made again.
-            self.prometheus.store.purge(|key| key.source == SourceId::DERIVED || gone.contains(&key.source));
+            self.prometheus.store.forget([SourceId::DERIVED]);
         }
         self.prometheus.store.tidy();
+        self.prometheus.inbox.iter().for_each(|inbox| inbox.tidy());
     }
 }

@@ -1,6 +1,6 @@
 //! The feeds of one scope, and the choice of a feed for each selector of a plan.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -25,7 +25,8 @@ const CHURNED: (usize, f64, Duration) = (100_000, 4.0, Duration::from_secs(6 * 3
 
 pub struct Scope {
     pub session: Arc<Session>,
-    feeds: Mutex<Vec<(Arc<Feed>, Instant)>>,
+    /// Each with the time at which it was made. The pane store owns them.
+    feeds: Mutex<Vec<(SourceId, Weak<Feed>, Instant)>>,
     /// Held while a feed is made, so that concurrent asks share it.
     creating: Mutex<()>,
 }
@@ -47,10 +48,21 @@ impl Scope {
         Self { session: Arc::new(session), feeds: Mutex::default(), creating: Mutex::default() }
     }
 
+    fn feeds(&self) -> Vec<Arc<Feed>> {
+        self.feeds.lock().iter().filter_map(|(_, feed, _)| feed.upgrade()).collect()
+    }
+
+    fn adopt(&self, feed: Feed) -> Arc<Feed> {
+        let feed = Arc::new(feed);
+        self.feeds.lock().push((feed.id, Arc::downgrade(&feed), Instant::now()));
+        feed.keep();
+        feed
+    }
+
     /// Whether some feed could serve each of these reads.
     pub fn has_feeds(&self, reads: &[Read]) -> bool {
-        let feeds = self.feeds.lock();
-        reads.iter().all(|read| feeds.iter().any(|(feed, _)| read.selector.within(&feed.loader.selector).is_some()))
+        let feeds = self.feeds();
+        reads.iter().all(|read| feeds.iter().any(|feed| read.selector.within(&feed.loader.selector).is_some()))
     }
 
     /// Takes up those of these feeds that are stored, and that these reads can use. Blocks.
@@ -58,10 +70,9 @@ impl Scope {
         let _creating = allowance.lock(&self.creating)?;
         for selector in selectors {
             let served = reads.iter().filter(|read| read.selector.within(selector).is_some());
-            let is_there = self.feeds.lock().iter().any(|(feed, _)| feed.loader.selector == *selector);
+            let is_there = self.feeds().iter().any(|feed| feed.loader.selector == *selector);
             if let Some(reach) = served.map(|read| read.reach).reduce(Slice::hull).filter(|_| !is_there) {
-                let feed = Feed::restore(&self.session, selector, reach, allowance)?;
-                self.feeds.lock().extend(feed.map(|feed| (Arc::new(feed), Instant::now())));
+                Feed::restore(&self.session, selector, reach, allowance)?.map(|feed| self.adopt(feed));
             }
         }
         Ok(())
@@ -69,8 +80,7 @@ impl Scope {
 
     /// Has all that is not stored yet written, before a shutdown. Blocks.
     pub fn save(&self) {
-        let feeds = self.feeds.lock().clone();
-        feeds.iter().for_each(|(feed, _)| feed.save(true));
+        self.feeds().iter().for_each(|feed| feed.save(true));
     }
 
     /// Blocks while feeds are made, if it `may_create` them.
@@ -107,10 +117,9 @@ impl Scope {
     /// `planned` tells how much of the read a feed is about to fill anyway.
     fn existing(&self, read: &Read, planned: &dyn Fn(&Arc<Feed>) -> Millis) -> Result<Option<Arc<Feed>>> {
         let selector = read.selector;
-        let serving = |(feed, _): &(Arc<Feed>, _)| Some((feed.clone(), selector.within(&feed.loader.selector)?));
-        let candidates: Vec<_> = self.feeds.lock().iter().filter_map(serving).collect();
         let mut priced = Vec::new();
-        for (feed, filter) in candidates {
+        for feed in self.feeds() {
+            let Some(filter) = selector.within(&feed.loader.selector) else { continue };
             let (density, selected) = (feed.loader.density(), feed.selection(&filter, Digest::of(&filter))?.ids.len());
             let stretches = read.stretches(feed.width);
             let filling = density.read_time(feed.unread(&stretches) - planned(&feed));
@@ -126,7 +135,7 @@ impl Scope {
     /// Leaves out the matchers that exclude a little, and those in which selectors of this metric have differed.
     fn create(&self, read: &Read) -> Result<Arc<Feed>> {
         let Read { selector, reach, .. } = *read;
-        let known: Vec<_> = self.feeds.lock().iter().map(|(feed, _)| feed.loader.selector.clone()).collect();
+        let known: Vec<_> = self.feeds().iter().map(|feed| feed.loader.selector.clone()).collect();
         let siblings = || known.iter().filter(|other| other.metric() == selector.metric());
         let narrows = |matcher: &Matcher| matches!(matcher.op, MatchOp::Equal | MatchOp::Regex);
         let wide =
@@ -143,27 +152,36 @@ impl Scope {
             None | Some(Err(Reason::OverBudget)) => None,
             Some(feed) => Some(feed?).filter(|feed| feed.loader.density().bytes(reach.width()) <= room),
         };
-        let feed = Arc::new(widened.map_or_else(|| probe(selector, usize::MAX), Ok)?);
-        self.feeds.lock().push((feed.clone(), Instant::now()));
-        Ok(feed)
+        Ok(self.adopt(widened.map_or_else(|| probe(selector, usize::MAX), Ok)?))
     }
 
     /// Ends a scope whose panes may be wrong, so that no later one takes them up.
     pub fn disown(&self) {
         self.session.retire();
-        self.feeds.lock().iter().for_each(|(feed, _)| feed.forget_stored());
+        self.feeds().iter().for_each(|feed| feed.forget_stored());
     }
 
-    /// Drops the feeds that nobody asks for, and gives the ids of the rest.
-    pub fn tidy(&self, idle: Duration) -> Vec<SourceId> {
-        let mut feeds = self.feeds.lock();
-        feeds.retain(|(feed, made)| {
+    /// Drops the feeds that nobody asks for. Tells whether any has gone since the last call.
+    pub fn tidy(&self, idle: Duration) -> bool {
+        let is_wanted = |feed: Arc<Feed>, made: Instant| {
             let all = feed.loader.with_labels(<[_]>::len);
             let has_churned =
                 all > CHURNED.0 && all as f64 > CHURNED.1 * feed.loader.density().series && made.elapsed() > CHURNED.2;
-            Arc::strong_count(feed) > 1 || feed.interest.idle_for() < idle && !has_churned
-        });
-        feeds.iter().map(|(feed, _)| feed.id).chain([self.session.id]).collect()
+            // Beside this call, the pane store holds it.
+            Arc::strong_count(&feed) > 2 || feed.interest.idle_for() < idle && !has_churned
+        };
+        let mut feeds = self.feeds.lock();
+        let gone = feeds.extract_if(.., |(_, feed, made)| !feed.upgrade().is_some_and(|feed| is_wanted(feed, *made)));
+        let gone = Vec::from_iter(gone.map(|(id, ..)| id));
+        self.session.prometheus().store.forget(gone.iter().copied());
+        !gone.is_empty()
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        let feeds = self.feeds.get_mut().iter().map(|(id, ..)| *id);
+        self.session.prometheus().store.forget(feeds.chain([self.session.id]));
     }
 }
 
@@ -220,6 +238,11 @@ impl Sources {
 
     pub fn as_scans(opened: &[(Selector, Arc<FeedScan>)]) -> Scans {
         opened.iter().map(|(selector, scan)| (selector.clone(), scan.clone() as _)).collect()
+    }
+
+    /// Weighs the feeds anew, and has them evicted after the panes that a run has just used.
+    pub fn keep(&self) {
+        self.0.iter().for_each(|source| source.feed.keep());
     }
 
     /// Tells the feeds of an ask at this `step`, and shares among them the time that it spared the store.

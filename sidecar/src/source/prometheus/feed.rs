@@ -12,7 +12,7 @@ use super::load::Loader;
 use super::stored::Keeper;
 use super::tiles::Tiles;
 use crate::model::{Digest, Filter, Millis, Result, Selector, Slice, Time};
-use crate::panes::{Held, Identity, Key, PaneStore, SamplePane, Selection, SeriesId, SourceId};
+use crate::panes::{Held, Identity, Key, PaneStore, SamplePane, Selection, SeriesId, SourceId, Weigh};
 use crate::source::interest::Interest;
 use crate::source::{Allowance, Turn};
 
@@ -72,6 +72,13 @@ impl Feed {
 
     pub fn store(&self) -> &PaneStore {
         &self.loader.session.prometheus().store
+    }
+
+    /// Counts as a use. The pane store owns the feed, so that its head and its series are evicted as panes are.
+    pub fn keep(self: &Arc<Self>) {
+        let head = self.state.lock().head.clone();
+        let head_bytes: usize = head.iter().flat_map(|head| &head.panes).map(|pane| pane.bytes()).sum();
+        self.store().keep_source(self.id, self.clone(), head_bytes + self.loader.table_bytes());
     }
 
     /// No sample before this time is still to come, unless it is late.
@@ -193,5 +200,11 @@ impl Feed {
                 self.store().insert(key, &pane);
             }
         })
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.store().forget([self.id]);
     }
 }

@@ -123,6 +123,10 @@ impl Loader {
         read(self.table.read().0.labels())
     }
 
+    pub fn table_bytes(&self) -> usize {
+        self.table.read().0.bytes()
+    }
+
     /// Gives the labels of all series that are known when it is called. It keeps neither the feed nor its session.
     pub fn labels_later(&self) -> impl Fn() -> Vec<Labels> + use<> {
         let table = self.table.clone();

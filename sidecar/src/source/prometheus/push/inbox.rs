@@ -115,7 +115,7 @@ impl Inbox {
         let _room = self.store.reserve(size).map_err(|_| Refusal::Full)?;
         let request = wire::inflate(body)?;
         if self.trimmed.lock().elapsed() > TRIMMED_EVERY {
-            self.trim(Duration::MAX);
+            self.tidy();
         }
         match self.take(version, &request) {
             Err(Refusal::Full) => {
@@ -192,6 +192,11 @@ impl Inbox {
 
     pub(super) fn with_metric<T>(&self, name: &str, read: impl FnOnce(&Metric) -> Option<T>) -> Option<T> {
         read(&self.metrics.read().get(name.as_bytes())?.lock())
+    }
+
+    /// Drops what no feed needs.
+    pub fn tidy(&self) {
+        self.trim(Duration::MAX);
     }
 
     /// Drops what no feed needs that has looked within `patience`.

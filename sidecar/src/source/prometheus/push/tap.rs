@@ -135,13 +135,6 @@ impl Tap {
     }
 }
 
-impl Drop for Tap {
-    fn drop(&mut self) {
-        self.need = Arc::new(Mutex::new((Time::MAX, Instant::now())));
-        self.inbox.trim(Duration::MAX);
-    }
-}
-
 /// Whether anything was pushed in `slice`, and with it the first samples there that the feed knows of some series.
 fn may_be_whole(series: &[&Samples], held: &[Pane], slice: Slice) -> bool {
     let first_held = |id: usize| {
