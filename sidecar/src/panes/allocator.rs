@@ -1,12 +1,32 @@
 //! Keeps the allocator's spare pages from taking the process past `memory`.
+//!
+//! mimalloc keeps free pages for seconds and in huge pages, which spares page faults. Under heavy churn they outgrow
+//! what is in use, so near the limit they go back to the system at once.
 
-/// With more of `memory` than this resident, free pages go back to the system.
-const CROWDED: f64 = 0.7;
+use std::ffi::c_long;
 
-/// mimalloc keeps free pages for seconds, which spares page faults. Under heavy churn they outgrow what is in use.
+use mimalloc::sys::{mi_option_arena_purge_min_size, mi_option_purge_delay};
+use parking_lot::Mutex;
+
+/// The process is crowded from the first of these shares of `memory` on, until it falls below the second.
+const CROWDED: (f64, f64) = (0.6, 0.4);
+const SMALLEST_PURGE_KIB: c_long = 64;
+
+/// The usual delay before free pages are given back, while it is suspended.
+static SUSPENDED_DELAY: Mutex<Option<c_long>> = Mutex::new(None);
+
 pub fn keep_within(memory: usize) {
-    if resident_bytes().is_some_and(|resident| resident as f64 > CROWDED * memory as f64) {
+    let Some(share) = resident_bytes().map(|resident| resident as f64 / memory as f64) else { return };
+    let mut suspended = SUSPENDED_DELAY.lock();
+    if share > CROWDED.0 && suspended.is_none() {
+        *suspended = Some(mimalloc::option_get(mi_option_purge_delay));
+        // The kernel would fill the holes in a huge page again.
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
+        mimalloc::option_set(mi_option_arena_purge_min_size, SMALLEST_PURGE_KIB);
         mimalloc::collect(true);
+        mimalloc::option_set(mi_option_purge_delay, 0);
+    } else if let Some(delay) = suspended.take_if(|_| share < CROWDED.1) {
+        mimalloc::option_set(mi_option_purge_delay, delay);
     }
 }
 
