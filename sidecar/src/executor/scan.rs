@@ -20,6 +20,21 @@ pub trait Scan: Send + Sync {
     /// A multiple of the width.
     fn sealed_until(&self) -> Time;
 
+    /// Results that read no sample from this time on stay true until a change is found.
+    fn settled_until(&self) -> Time {
+        self.sealed_until()
+    }
+
+    /// A part of the width with a few samples of each series.
+    fn grain(&self) -> Millis {
+        self.width()
+    }
+
+    /// Whether no change in `slice` has been found since this scan began.
+    fn is_current(&self, _slice: Slice) -> bool {
+        true
+    }
+
     /// In time order.
     fn open(&self) -> &[Arc<Held<SamplePane>>];
 

@@ -10,14 +10,16 @@ use parking_lot::Mutex;
 
 /// The process is crowded from the first of these shares of `memory` on, until it falls below the second.
 const CROWDED: (f64, f64) = (0.6, 0.4);
+const TOO_CLOSE: f64 = 0.8;
 const SMALLEST_PURGE_KIB: c_long = 64;
 
 /// The usual delay before free pages are given back, while it is suspended.
 static SUSPENDED_DELAY: Mutex<Option<c_long>> = Mutex::new(None);
 
-pub fn keep_within(memory: usize) {
-    let Some(share) = resident_bytes().map(|resident| resident as f64 / memory as f64) else { return };
-    let mut suspended = SUSPENDED_DELAY.lock();
+/// Sets the allocator for what is left of `memory`, and tells by how many bytes the process is too close to it.
+pub fn excess_over(memory: usize) -> usize {
+    let Some(resident) = resident_bytes() else { return 0 };
+    let (share, mut suspended) = (resident as f64 / memory as f64, SUSPENDED_DELAY.lock());
     if share > CROWDED.0 && suspended.is_none() {
         *suspended = Some(mimalloc::option_get(mi_option_purge_delay));
         // The kernel would fill the holes in a huge page again.
@@ -28,6 +30,7 @@ pub fn keep_within(memory: usize) {
     } else if let Some(delay) = suspended.take_if(|_| share < CROWDED.1) {
         mimalloc::option_set(mi_option_purge_delay, delay);
     }
+    resident.saturating_sub((TOO_CLOSE * memory as f64) as usize)
 }
 
 fn resident_bytes() -> Option<usize> {

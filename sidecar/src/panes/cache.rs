@@ -13,6 +13,7 @@ use crate::model::{Digest, Relief};
 /// Runs may shrink the cache to one part in so many of its capacity, by at least one part in so many at a time.
 const LEAST_SHARE: usize = 2;
 const LEAST_STEP: usize = 64;
+const LEAST_SHARE_WHEN_CROWDED: usize = 4;
 
 pub type Value = Arc<dyn Any + Send + Sync>;
 
@@ -27,14 +28,14 @@ struct Entry {
 pub struct Cache {
     entries: moka::sync::Cache<Key, Entry, foldhash::fast::RandomState>,
     pub capacity: usize,
-    /// Of the whole process.
-    memory: usize,
+    /// The limit of the whole process, if this cache is to look after it.
+    most_resident: Option<usize>,
     forgotten: Mutex<HashSet<SourceId>>,
     shrinking: Mutex<()>,
 }
 
 impl Cache {
-    pub fn new(capacity: usize, memory: usize) -> Self {
+    pub fn new(capacity: usize, most_resident: Option<usize>) -> Self {
         let entries = moka::sync::Cache::builder()
             .max_capacity(capacity as u64)
             // The default policy admits no fresh pane to a full cache.
@@ -45,7 +46,7 @@ impl Cache {
                 drop(value);
             })
             .build_with_hasher(Default::default());
-        Self { entries, capacity, memory, forgotten: Mutex::default(), shrinking: Mutex::default() }
+        Self { entries, capacity, most_resident, forgotten: Mutex::default(), shrinking: Mutex::default() }
     }
 
     pub fn get(&self, key: &Key, version: Digest) -> Option<Value> {
@@ -121,6 +122,14 @@ impl Relief for Cache {
     }
 
     fn has_grown(&self) {
-        allocator::keep_within(self.memory);
+        let excess = self.most_resident.map_or(0, allocator::excess_over);
+        // Pages that are partly free can take more than the budget has left for them.
+        if excess > 0
+            && let Some(_shrinking) = self.shrinking.try_lock()
+        {
+            let size = (self.entries.weighted_size() as usize).min(self.capacity);
+            self.shrink_to(size.saturating_sub(excess).max(self.capacity / LEAST_SHARE_WHEN_CROWDED));
+            mimalloc::collect(true);
+        }
     }
 }

@@ -42,8 +42,17 @@ pub struct PaneStore {
 
 impl PaneStore {
     pub fn new(memory: u64) -> Self {
+        Self::with_cache(memory, None)
+    }
+
+    /// The one store of a process, which also keeps the process's resident pages within `memory`.
+    pub fn for_process(memory: u64) -> Self {
+        Self::with_cache(memory, Some(memory as usize))
+    }
+
+    fn with_cache(memory: u64, most_resident: Option<usize>) -> Self {
         let rest = memory.saturating_sub(IDLE_PROCESS_BYTES) as f64;
-        let cache = Arc::new(Cache::new((rest * CACHE_SHARE) as usize, memory as usize));
+        let cache = Arc::new(Cache::new((rest * CACHE_SHARE) as usize, most_resident));
         Self { budget: Budget::relieved_by((rest * BUDGET_SHARE) as usize, Arc::<Cache>::downgrade(&cache)), cache }
     }
 
@@ -95,6 +104,20 @@ impl PaneStore {
     /// The value of this identity. A new version takes the place of the old, which nobody will ask for again.
     pub fn derived<T: Weigh>(&self, identity: Identity, build: impl FnOnce() -> Result<T>) -> Result<Arc<Held<T>>> {
         self.version_of(Key::timeless(SourceId::DERIVED, identity.lineage), identity.version, build)
+    }
+
+    /// The same, but the first call for each version gives nothing: the value pays only if it is used again.
+    pub fn derived_on_repeat<T: Weigh>(
+        &self,
+        identity: Identity,
+        build: impl FnOnce() -> Result<T>,
+    ) -> Result<Option<Arc<Held<T>>>> {
+        let key = Key::timeless(SourceId::DERIVED, identity.lineage);
+        if self.cache.get(&key, identity.version).is_some() {
+            return self.derived(identity, build).map(Some);
+        }
+        self.cache.insert(key, identity.version, Arc::new(()), ENTRY_BYTES);
+        Ok(None)
     }
 
     fn version_of<T: Weigh>(

@@ -163,7 +163,7 @@ impl Summary for Accumulator {
 }
 
 /// Covers every series of the source, whatever the query's filter, so that all queries share the pane.
-fn accumulate(
+pub(super) fn accumulate(
     context: &Context,
     scan: &dyn Scan,
     accumulator: Accumulator,

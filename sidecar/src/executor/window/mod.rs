@@ -5,6 +5,7 @@ mod counters;
 pub(super) mod cover;
 mod extension;
 mod extremes;
+mod interior;
 mod newest;
 mod quantile;
 mod regression;
@@ -112,7 +113,8 @@ fn lay_out(
     {
         using = None;
     }
-    let pieces = cover::cover(run.context, scan, &windows, using)?;
+    let kept = using.map(|using| interior::pieces(run.context, scan, &windows, using)).transpose()?.flatten();
+    let pieces = kept.map_or_else(|| cover::cover(run.context, scan, &windows, using), Ok)?;
     run.add_load(pieces.iter().map(Piece::longest_run).sum());
     let selection = scan.selection()?;
     let timelines = Timelines::new(pieces, windows, &selection.ids)?;

@@ -11,7 +11,7 @@ use super::matrix::{Matrix, Part};
 use super::planning::Planning;
 use super::reuse::{LARGEST_SHARE, Reuse};
 use super::routing::Ask;
-use crate::executor::{self, Context, Load, Note, Outcome, Output, Scans};
+use crate::executor::{self, Context, Load, Note, Outcome, Output, Scan, Scans};
 use crate::model::{Digest, Grid, Reason, Reservation, Result, Selector, Time};
 use crate::panes::{Key, Weigh};
 use crate::plan::{Anchor, Plan, Read, Semantics};
@@ -121,7 +121,7 @@ impl Proxy {
             let gives_up = until.map(|until| until + loading + SLOW_READ).into_iter().chain(deadline).min();
             Allowance { until, gives_up, cancelled, awaited_by: None }
         };
-        let opened = sources.open(ask.arrived, &allowance)?;
+        let opened = sources.open(ask.arrived, &allowance, self.crowd.delay(loading))?;
 
         let made_for = Digest::of((&ask.query.text, format!("{:?}", ask.granted), session.id, grid.len.ilog2()));
         let known = ask.standing.lock().choice(made_for);

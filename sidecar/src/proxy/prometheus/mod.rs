@@ -1,6 +1,7 @@
 //! The Prometheus proxy: answers a query from panes or stored steps where it can, and forwards all else.
 
 mod audit;
+mod crowd;
 mod encode;
 mod explain;
 mod from_panes;
@@ -28,6 +29,7 @@ use moka::sync::Cache;
 
 pub use explain::explain;
 
+use self::crowd::Crowd;
 use self::known::Known;
 use self::learning::Lesson;
 use self::params::Params;
@@ -59,6 +61,7 @@ pub struct Proxy {
     pace: Arc<Pace>,
     prometheus: Arc<Prometheus>,
     scopes: Scopes,
+    crowd: Crowd,
     receiver: Option<Receiver>,
     declared: Vec<Declared>,
     known: Known,
@@ -95,7 +98,8 @@ impl Proxy {
         let declared = Declared::all(queries, &shared.plugins)?;
         let (scopes, pace) = (Scopes::new(prometheus.clone()), Pace::new(&shared, BUILDS_AT_ONCE));
         let known = Known::new(&shared.archive, &config.upstream.to_string(), config.idle);
-        let proxy = Arc::new(Self { scopes, receiver, pace, shared, prometheus, declared, known, parsed });
+        let crowd = Crowd::new(shared.store.capacity());
+        let proxy = Arc::new(Self { scopes, crowd, receiver, pace, shared, prometheus, declared, known, parsed });
         proxy.save_at_the_end();
         Ok(proxy)
     }

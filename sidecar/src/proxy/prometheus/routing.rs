@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::future::OptionFuture;
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +18,7 @@ use crate::promql::{Dialect, Query};
 use crate::proxy::Response;
 use crate::proxy::audit::Occasion;
 use crate::proxy::headers::{Granted, Mode, Route};
-use crate::proxy::plans::Standing;
+use crate::proxy::plans::{COSTLY, Standing};
 use crate::source::prometheus::{Caller, Engine, Scope, Session};
 
 /// One query of one caller.
@@ -173,8 +174,16 @@ impl Proxy {
         let ask = Arc::new(Ask { query: query.clone(), ..(**ask).clone() });
         let run = async {
             session.review(ask.arrived).await?;
+            // Builds have limits of their own.
+            let member = (patience != Patience::Builds).then(|| self.crowd.join());
+            let store_time = ask.standing.lock().store_time.unwrap_or(COSTLY);
+            let turn = OptionFuture::from(member.as_ref().map(|member| member.turn(store_time))).await.transpose()?;
             let (proxy, ask, scope) = (self.clone(), ask.clone(), scope.clone());
-            Ok(off_thread(move || proxy.run_on_panes(&ask, &scope, patience, cancelled)).await)
+            let work = move || {
+                let _turn = turn;
+                proxy.run_on_panes(&ask, &scope, patience, cancelled)
+            };
+            Ok(off_thread(work).await)
         };
         // Nothing is sent before the store has accepted both the caller and the text.
         let parses = session.confirm_parses(query.without_plugins.as_ref().unwrap_or(&query.text));

@@ -214,8 +214,8 @@ impl Sources {
         Some(SourceFacts { id, selected_series, all_series: series, interval, width: feed.width, read_ns_per_sample })
     }
 
-    /// Makes every source as fresh as a request at `at` needs.
-    pub fn open(&self, at: Instant, allowance: &Allowance) -> Result<Vec<(Selector, Arc<FeedScan>)>> {
+    /// Makes every source as fresh as a request at `at` needs. All asks share that work, so it may take `grace` longer.
+    pub fn open(&self, at: Instant, allowance: &Allowance, grace: Duration) -> Result<Vec<(Selector, Arc<FeedScan>)>> {
         let unread = |source: &Source| source.feed.loader.density().read_time(source.feed.unread(&source.stretches));
         let is_behind =
             |source: &&Source| allowance.until.is_none() && source.feed.unread(&source.stretches) >= source.feed.width;
@@ -223,10 +223,8 @@ impl Sources {
         // Failing before anything is loaded keeps a cold ask as quick as the store.
         allowance.afford(self.0.iter().map(unread).max().unwrap_or_default())?;
         let open = |Source { selector, reach, feed, filter, .. }: &Source| {
-            Ok((
-                selector.clone(),
-                Arc::new(FeedScan::open(feed.clone(), filter.clone(), *reach, at, allowance.clone())?),
-            ))
+            let scan = FeedScan::open(feed.clone(), filter.clone(), *reach, at, (allowance.clone(), grace))?;
+            Ok((selector.clone(), Arc::new(scan)))
         };
         self.0.iter().map(open).collect()
     }

@@ -1,7 +1,7 @@
 //! One run's view of a feed.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::feed::{Feed, Pane};
 use super::head::{HORIZON, Head};
@@ -14,6 +14,9 @@ use crate::source::Allowance;
 const MOST_TILES: i64 = 100_000;
 /// A stored pane comes back at least so many times as quickly as it is read from the store.
 const STORED_QUICKER: Millis = 4;
+
+const GRAINS_PER_TILE: [Millis; 4] = [16, 8, 4, 2];
+const SAMPLES_PER_GRAIN: Millis = 10;
 
 /// The state of a feed that a result was made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +46,7 @@ impl FeedScan {
         filter: Filter,
         reach: Slice,
         at: Instant,
-        allowance: Allowance,
+        (allowance, grace): (Allowance, Duration),
     ) -> Result<Self> {
         if reach.width() / feed.width > MOST_TILES {
             return Err(Reason::OverBudget);
@@ -53,10 +56,11 @@ impl FeedScan {
         }
         // The count is taken first, so a change that is found from here on is never credited to older panes.
         let stamp = Stamp { feed: feed.id, changes: feed.state.lock().tiles.changes };
-        let open_from = feed.open_from();
-        let head = (reach.end > open_from).then(|| feed.head(reach.end, (at, at), &allowance)).transpose()?;
+        let [until, gives_up] = [allowance.until, allowance.gives_up].map(|limit| limit.map(|limit| limit + grace));
+        let (open_from, upkeep) = (feed.open_from(), Allowance { until, gives_up, ..allowance.clone() });
+        let head = (reach.end > open_from).then(|| feed.head(reach.end, (at, at), &upkeep)).transpose()?;
         let sealed_until = head.as_ref().map_or(open_from, |head| head.settled().start);
-        feed.recheck(reach.intersection(Slice::new(Time::MIN, sealed_until)), at, &allowance)?;
+        feed.recheck(reach.intersection(Slice::new(Time::MIN, sealed_until)), at, &upkeep)?;
         Ok(Self {
             filter_digest: Digest::of(&filter),
             feed,
@@ -68,11 +72,6 @@ impl FeedScan {
             arrived: at,
             only: None,
         })
-    }
-
-    /// Results that read no sample from this time on stay true until a change is found.
-    pub fn settled_until(&self) -> Time {
-        self.head.as_ref().map_or(self.sealed_until, |head| head.settled().end)
     }
 
     /// From when on a result that was made under `stamp` from the samples in `reach` may be wrong.
@@ -97,6 +96,23 @@ impl Scan for FeedScan {
 
     fn sealed_until(&self) -> Time {
         self.sealed_until
+    }
+
+    fn settled_until(&self) -> Time {
+        self.head.as_ref().map_or(self.sealed_until, |head| head.settled().end)
+    }
+
+    fn grain(&self) -> Millis {
+        let least = SAMPLES_PER_GRAIN * self.feed.loader.density().interval;
+        GRAINS_PER_TILE
+            .map(|grains| self.width() / grains)
+            .into_iter()
+            .find(|&grain| grain >= least)
+            .unwrap_or(self.width())
+    }
+
+    fn is_current(&self, slice: Slice) -> bool {
+        self.changed_since(self.stamp, slice).is_none()
     }
 
     fn open(&self) -> &[Pane] {

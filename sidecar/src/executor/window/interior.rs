@@ -1,0 +1,48 @@
+//! Keeps the middle of a window that is asked for again and again as one or two accumulators for each series.
+//!
+//! A refresh then reads only a few samples at each end, and not half a tile.
+
+use super::accumulator::Accumulator;
+use super::cover::{accumulate, cover};
+use super::timeline::Piece;
+use crate::executor::{Context, Scan};
+use crate::model::{Digest, Result, Slice, Time};
+use crate::panes::Identity;
+
+/// A shorter middle is not worth a pane.
+const LEAST_GRAINS: i64 = 2;
+
+/// The pieces for these windows, in time order. Nothing unless they share a middle, and have been asked for before.
+pub fn pieces(context: &Context, scan: &dyn Scan, windows: &[Slice], using: Accumulator) -> Result<Option<Vec<Piece>>> {
+    let (first, last, grain) = (windows[0], windows[windows.len() - 1], scan.grain());
+    let middle = Slice::new(
+        Slice::around(last.start - 1, grain).end,
+        Slice::around(first.end.min(scan.settled_until()), grain).start,
+    );
+    if middle.width() < LEAST_GRAINS * grain {
+        return Ok(None);
+    }
+    // Each part moves on by itself, and all windows that are longer than the open tile share the newer one.
+    let [older, newer] = [Slice::new(Time::MIN, scan.sealed_until()), Slice::new(scan.sealed_until(), Time::MAX)];
+    let is_long = middle.start <= scan.sealed_until();
+    let mut kept = Vec::new();
+    for (part, place) in
+        [(older, ("older", Some(first.width()))), (newer, ("newer", (!is_long).then(|| first.width())))]
+    {
+        let slice = middle.intersection(part);
+        if slice.is_empty() {
+            continue;
+        }
+        // The key comes first, so that a change from here on leaves the pane under a generation that is over.
+        let key = scan.key(Digest::of(("interior", using)), slice);
+        if !scan.is_current(slice) {
+            return Ok(None);
+        }
+        let build = || accumulate(context, scan, using, slice, cover(context, scan, &[slice], Some(using))?);
+        kept.push(context.store.derived_on_repeat(Identity::of((key.source, key.summary, place), key), build)?);
+    }
+    let Some(kept) = kept.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let edge = |edge: Slice| if edge.is_empty() { Ok(Vec::new()) } else { cover(context, scan, &[edge], None) };
+    let (before, after) = (edge(Slice::new(first.start, middle.start))?, edge(Slice::new(middle.end, last.end))?);
+    Ok(Some(before.into_iter().chain(kept.into_iter().map(Piece::Accumulators)).chain(after).collect()))
+}
