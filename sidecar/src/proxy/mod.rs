@@ -63,7 +63,7 @@ impl Shared {
         let (store, metrics, control, auditor) = match earlier {
             Some(it) => (it.store.clone(), it.metrics.clone(), it.control.clone(), it.auditor.clone()),
             None => {
-                let (store, control) = (PaneStore::new(config.memory.as_u64()), config.control.clone());
+                let (store, control) = (PaneStore::for_process(config.memory.as_u64()), config.control.clone());
                 (Arc::new(store), Arc::<Metrics>::default(), ArcSwap::from_pointee(control).into(), Arc::default())
             }
         };

@@ -9,7 +9,7 @@ use super::shape::Shape;
 pub const SWEPT: [Shape; 8] = [SMALL, LONG, TENTH, MEDIUM, REPLIES, RAPID, CHURN, HUGE];
 
 pub fn all() -> impl Iterator<Item = Shape> {
-    SWEPT.into_iter().chain([DASHBOARD, fast::SHAPE])
+    SWEPT.into_iter().chain([FLEET, DASHBOARD, fast::SHAPE])
 }
 
 const SMALL: Shape = Shape {
@@ -169,6 +169,9 @@ const HUGE: Shape = Shape {
     },
     ..SMALL
 };
+
+/// The data of the scenes `refresh`, `new` and `restart`, to profile them on.
+const FLEET: Shape = Shape { name: "fleet", pods: 10_000, history: mins(375), cases: Vec::new, ..SMALL };
 
 /// What the viewers of the scenes `viewers` and `cost` look at. Like Grafana, they take gzip.
 pub const DASHBOARD: Shape = Shape {
