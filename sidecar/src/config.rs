@@ -124,21 +124,17 @@ impl Config {
 
     /// Checks each section, resolves its paths and reads its secrets.
     fn complete(&mut self, folder: &Path) -> anyhow::Result<()> {
-        resolve(
-            self.plugin_dirs.iter_mut().chain([&mut self.data_dir]).chain(&mut self.storage.scope_key_file),
-            folder,
-        );
+        resolve(self.plugin_dirs.iter_mut().chain([&mut self.data_dir]), folder);
+        resolve(&mut self.storage.scope_key_file, folder);
         plans::check(&self.accuracy, &self.query)?;
         self.admin.complete(folder).context("[admin]")?;
         self.control.check().context("[control]")?;
         self.storage.check().context("[storage]")?;
         if let Some(section) = &mut self.prometheus {
             section.complete(folder).context("[prometheus]")?;
-            section
-                .remote_write
-                .iter_mut()
-                .try_for_each(|it| it.complete(folder))
-                .context("[prometheus.remote_write]")?;
+            if let Some(pushes) = &mut section.remote_write {
+                pushes.complete(folder).context("[prometheus.remote_write]")?;
+            }
         }
         self.clickhouse.iter_mut().try_for_each(|it| it.complete(folder)).context("[clickhouse]")?;
         self.postgres.iter_mut().try_for_each(|it| it.complete(folder).and_then(|()| it.check())).context("[postgres]")

@@ -1,6 +1,6 @@
 //! Holds the pushed samples of the metrics that feeds follow, for as long as a feed may still need them.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -10,9 +10,11 @@ use prometheus_client::metrics::counter::Counter;
 use super::super::line::local_now;
 use super::super::wire::{self, Damage};
 use super::decode::{self, Received, Version};
+use super::metric::{BYTES_PER_SERIES, Metric, Need, Pushed};
+use super::room::Room;
 use crate::metrics::PushMeters;
-use crate::model::{LabelsBuilder, METRIC_NAME, Millis, Reservation, Time};
-use crate::panes::{PaneStore, SeriesId, SeriesTable};
+use crate::model::{LabelsBuilder, METRIC_NAME, Millis, Time};
+use crate::panes::PaneStore;
 
 pub const LARGEST_INFLATED: usize = 32 << 20;
 /// Samples further from now than this are left to reads.
@@ -20,8 +22,6 @@ const REACH: Millis = 1_800_000;
 const TRIMMED_EVERY: Duration = Duration::from_secs(2);
 /// When the inbox is full, it keeps nothing for a feed that has not looked for this long.
 const ABSENT: Duration = Duration::from_secs(60);
-/// What a series takes beside the text of its labels, in lists that grow by doubling.
-const BYTES_PER_SERIES: usize = 200;
 
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
@@ -34,49 +34,6 @@ pub enum Refusal {
 impl From<Damage> for Refusal {
     fn from(damage: Damage) -> Self {
         Self::Damaged(damage.0)
-    }
-}
-
-/// From when on a feed needs samples, and when it said so.
-pub type Need = Mutex<(Time, Instant)>;
-
-#[derive(Default)]
-pub struct Pushed {
-    /// In time order.
-    pub samples: Vec<(Time, f64)>,
-    pub newest_histogram: Option<Time>,
-}
-
-#[derive(Default)]
-pub struct Metric {
-    /// Labels as they were pushed, external ones included.
-    pub table: SeriesTable,
-    pub series: Vec<Pushed>,
-    /// Grows when the series are numbered anew.
-    pub numbering: u64,
-    /// The newest sample that was held and then dropped.
-    pub dropped: Option<Time>,
-    kept_from: Time,
-    needs: Vec<Weak<Need>>,
-}
-
-/// Bytes that count against both a limit and the memory budget.
-struct Room {
-    bytes: usize,
-    limit: usize,
-    reservation: Option<Reservation>,
-}
-
-impl Room {
-    fn new(store: &PaneStore, limit: usize) -> Self {
-        Self { bytes: 0, limit, reservation: store.reserve(0).ok() }
-    }
-
-    fn grow(&mut self, more: usize) -> Result<(), Refusal> {
-        let reservation = self.reservation.as_mut().filter(|_| self.bytes + more <= self.limit);
-        reservation.and_then(|reservation| reservation.grow_to(self.bytes + more).ok()).ok_or(Refusal::Full)?;
-        self.bytes += more;
-        Ok(())
     }
 }
 
@@ -219,52 +176,6 @@ impl Inbox {
             // Queries have taken the memory meanwhile, and reads can stand in for any pushed sample.
             metrics.values_mut().for_each(|metric| metric.get_mut().trim(Time::MAX));
         }
-    }
-}
-
-impl Metric {
-    /// Tells whether the sample is new. Of two with one time the first stands, as in the store.
-    #[inline]
-    fn insert(
-        &mut self,
-        id: SeriesId,
-        sample: (Time, f64),
-        reserve: &mut impl FnMut(usize) -> Result<(), Refusal>,
-    ) -> Result<bool, Refusal> {
-        let samples = &mut self.series[id as usize].samples;
-        if samples.last().is_none_or(|last| last.0 < sample.0) {
-            return decode::push(samples, sample, reserve).map(|()| true);
-        }
-        let Err(place) = samples.binary_search_by_key(&sample.0, |held| held.0) else { return Ok(false) };
-        decode::push(samples, sample, reserve)?;
-        samples[place..].rotate_right(1);
-        Ok(true)
-    }
-
-    fn trim(&mut self, from: Time) {
-        self.kept_from = from;
-        for Pushed { samples, newest_histogram } in &mut self.series {
-            let dropped = samples.drain(..samples.partition_point(|sample| sample.0 < from)).next_back();
-            self.dropped = self.dropped.max(dropped.map(|sample| sample.0));
-            if samples.len() < samples.capacity() / 4 {
-                samples.shrink_to(2 * samples.len());
-            }
-            *newest_histogram = newest_histogram.filter(|&time| time >= from);
-        }
-        let is_live = |series: &Pushed| !series.samples.is_empty() || series.newest_histogram.is_some();
-        if 2 * self.series.iter().filter(|series| is_live(series)).count() < self.series.len() {
-            let (table, series) = (std::mem::take(&mut self.table), std::mem::take(&mut self.series));
-            for (labels, series) in table.labels().iter().zip(series).filter(|(_, series)| is_live(series)) {
-                self.table.intern(labels.clone());
-                self.series.push(series);
-            }
-            self.numbering += 1;
-        }
-    }
-
-    fn bytes(&self) -> usize {
-        let samples: usize = self.series.iter().map(|series| series.samples.capacity()).sum();
-        self.table.bytes() + self.series.len() * BYTES_PER_SERIES + samples * size_of::<(Time, f64)>()
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod decode;
 mod inbox;
+mod metric;
+mod room;
 mod tally;
 mod tap;
 

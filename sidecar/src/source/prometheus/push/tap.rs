@@ -9,7 +9,7 @@ use super::super::feed::Pane;
 use super::super::load::Loader;
 use super::super::witness::is_same_value;
 use super::Inbox;
-use super::inbox::{Metric, Need};
+use super::metric::{Metric, Need};
 use super::tally::{self, Tally};
 use crate::model::{Labels, Reason, Result, Slice, Time};
 use crate::panes::{SamplePaneBuilder, SeriesId};
