@@ -1,7 +1,7 @@
 //! Gets the panes of a window: those that are resident, and the rest from the store.
 
 use std::any::TypeId;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::{Fetch, Step, TableScan};
 use crate::executor::Context;
@@ -77,15 +77,15 @@ fn times_of(table: &Table) -> Result<Vec<Nanos>> {
     times.map(|time| Nanos::try_from(time.to_int()?).ok()).collect::<Option<_>>().ok_or(Reason::StoreError)
 }
 
-/// The merger of some panes, which names them.
+/// Names the panes that a merger is made of. The merger is an entry of its own, so that it counts once.
 struct Merged<P> {
     of: Digest,
-    pane: Arc<Held<P>>,
+    pane: Weak<Held<P>>,
 }
 
 impl<P: Weigh> Weigh for Merged<P> {
     fn bytes(&self) -> usize {
-        self.pane.bytes()
+        0
     }
 }
 
@@ -199,14 +199,19 @@ impl Reader<'_> {
             of = Digest::of((of, &keys));
             levels.push((level, of, self.place(Digest::of((definition, TypeId::of::<M>())), level[0].width())));
         }
-        let kept = |(_, of, key): &(_, Digest, Key)| store.get::<Merged<M>>(key).filter(|kept| kept.of == *of);
+        let label = |key: Key| Key { generation: 1, ..key };
+        let kept = |&(_, of, key): &(_, Digest, Key)| {
+            let (named, pane) = (store.get::<Merged<M>>(&label(key))?, store.get::<M>(&key)?);
+            (named.of == of && named.pane.as_ptr() == Arc::as_ptr(&pane)).then_some(pane)
+        };
         let found = levels.iter().enumerate().rev().find_map(|(place, level)| Some((place + 1, kept(level)?)));
-        let (done, mut merged) = found.map_or((0, None), |(done, kept)| (done, Some(kept.pane.clone())));
+        let (done, mut merged) = found.map_or((0, None), |(done, kept)| (done, Some(kept)));
         for &(level, of, key) in &levels[done..] {
             let panes = self.panes(summary, level)?;
             let pane =
                 store.hold(add(merged.as_ref().map(|it| &***it), &Vec::from_iter(panes.iter().map(|it| &***it)))?)?;
-            store.insert(key, &store.hold(Merged { of, pane: pane.clone() })?);
+            store.insert(key, &pane);
+            store.insert(label(key), &store.hold(Merged { of, pane: Arc::downgrade(&pane) })?);
             merged = Some(pane);
         }
         Ok(merged)

@@ -1,7 +1,7 @@
 //! A feed: the panes of one rollup in one scope.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -42,7 +42,8 @@ pub struct Feeds {
     pub(super) shelf: Option<Shelf>,
     pub(super) distrusts_shelf: AtomicBool,
     reads: Counter,
-    feeds: Mutex<Vec<Arc<Feed>>>,
+    /// The pane store keeps them alive, so that their dictionaries are evicted like their panes.
+    feeds: Mutex<Vec<(SourceId, Weak<Feed>)>>,
 }
 
 pub struct FeedScan {
@@ -57,6 +58,15 @@ impl Feed {
     pub fn new(rollup: Arc<Rollup>, types: Vec<ColumnType>) -> Self {
         let (dictionaries, keeping, fetching) = Default::default();
         Self { id: SourceId::fresh(), rollup, types, dictionaries, keeping, fetching, used: Instant::now().into() }
+    }
+
+    /// Of its dictionaries.
+    pub fn bytes(&self) -> usize {
+        self.all_dictionaries().iter().map(|dictionary| dictionary.bytes()).sum()
+    }
+
+    fn all_dictionaries(&self) -> Vec<Arc<Dictionary>> {
+        self.dictionaries.lock().values().cloned().collect()
     }
 
     pub fn dictionary(&self, keys: &[usize], panes: &PaneStore) -> Result<Arc<Dictionary>> {
@@ -76,12 +86,19 @@ impl Feeds {
     }
 
     pub(super) fn all(&self) -> Vec<Arc<Feed>> {
-        self.feeds.lock().clone()
+        self.feeds.lock().iter().filter_map(|(_, feed)| feed.upgrade()).collect()
+    }
+
+    /// Counts as a use, and brings the feed's weight up to date.
+    fn keep(&self, feed: &Arc<Feed>) {
+        if self.feeds.lock().iter().any(|(id, _)| *id == feed.id) {
+            self.panes.keep_source(feed.id, feed.clone(), feed.bytes());
+        }
     }
 
     /// The oldest feed that has the rollup's groups and measures, and perhaps more measures.
     fn find(&self, rollup: &Rollup) -> Option<Arc<Feed>> {
-        self.feeds.lock().iter().find(|feed| feed.rollup.serves(rollup).is_some()).cloned()
+        self.all().into_iter().find(|feed| feed.rollup.serves(rollup).is_some())
     }
 
     /// Whether any feed aggregates the same rows.
@@ -100,7 +117,7 @@ impl Feeds {
     /// Brings the table's changes up to date. A new feed is started only by a run that may take its time,
     /// or that expects stored panes.
     pub fn scan(self: &Arc<Self>, rollup: &Arc<Rollup>, window: Slice, terms: &Terms) -> Result<FeedScan> {
-        self.discard(|feed| feed.dictionaries.lock().values().any(|dictionary| dictionary.is_full()));
+        self.discard(|feed| feed.all_dictionaries().iter().any(|dictionary| dictionary.is_full()));
         let cover = cover(window, self.store.now())?;
         let feed = match self.find(rollup) {
             Some(feed) => feed,
@@ -108,6 +125,7 @@ impl Feeds {
             None => self.start(rollup, terms)?,
         };
         *feed.used.lock() = Instant::now();
+        self.keep(&feed);
         let reach = cover.whole.iter().chain(&cover.cut).copied().reduce(Slice::hull).unwrap_or_default();
         let changes = self.store.changes(&feed.rollup, reach, terms)?;
         Ok(FeedScan { feeds: self.clone(), feed, cover, changes, terms: terms.clone() })
@@ -115,21 +133,23 @@ impl Feeds {
 
     fn start(&self, rollup: &Arc<Rollup>, terms: &Terms) -> Result<Arc<Feed>> {
         let fresh = || Ok(Feed::new(rollup.clone(), self.store.describe(rollup, terms)?));
-        self.add(self.restore(rollup, terms)?.map_or_else(fresh, Ok)?);
-        self.find(rollup).ok_or(Reason::Cold)
+        Ok(self.add(self.restore(rollup, terms)?.map_or_else(fresh, Ok)?.into()))
     }
 
-    fn add(&self, feed: Feed) {
+    /// Gives the feed that another run has added meanwhile, if one has.
+    fn add(&self, feed: Arc<Feed>) -> Arc<Feed> {
         let mut feeds = self.feeds.lock();
-        if feeds.iter().any(|known| known.rollup == feed.rollup) {
-            drop(feeds);
-            return self.panes.purge(|key| key.source == feed.id);
+        let mut living = Vec::from_iter(feeds.iter().filter_map(|(_, known)| known.upgrade()));
+        if let Some(known) = living.iter().find(|known| known.rollup == feed.rollup) {
+            self.panes.forget([feed.id]);
+            return known.clone();
         }
-        feeds.push(Arc::new(feed));
-        let oldest = feeds.iter().min_by_key(|feed| *feed.used.lock()).filter(|_| feeds.len() > MOST_FEEDS);
-        let oldest = oldest.map(|feed| feed.id);
+        feeds.push((feed.id, Arc::downgrade(&feed)));
         drop(feeds);
-        self.retire(|feed| Some(feed.id) == oldest);
+        living.sort_by_cached_key(|known| *known.used.lock());
+        let oldest = living.first().filter(|_| living.len() >= MOST_FEEDS).map(|known| known.id);
+        self.retire(|known| Some(known.id) == oldest);
+        feed
     }
 
     pub fn retire_idle(&self, idle: Duration) {
@@ -146,8 +166,10 @@ impl Feeds {
         self.retire(|feed| is_bad(feed).then(|| self.disown(feed)).is_some());
     }
 
+    /// Those that have been evicted go too.
     fn retire(&self, is_done: impl Fn(&Feed) -> bool) {
-        let gone: Vec<_> = self.feeds.lock().extract_if(.., |feed| is_done(feed)).map(|feed| feed.id).collect();
+        let is_gone = |(_, feed): &mut (_, Weak<Feed>)| feed.upgrade().is_none_or(|feed| is_done(&feed));
+        let gone: Vec<_> = self.feeds.lock().extract_if(.., is_gone).map(|(id, _)| id).collect();
         if !gone.is_empty() {
             self.panes.purge(|key| gone.contains(&key.source));
         }
@@ -156,7 +178,13 @@ impl Feeds {
 
 impl Drop for Feeds {
     fn drop(&mut self) {
-        self.panes.forget(self.feeds.get_mut().iter().map(|feed| feed.id));
+        self.panes.forget(self.feeds.get_mut().iter().map(|(id, _)| *id));
+    }
+}
+
+impl Drop for FeedScan {
+    fn drop(&mut self) {
+        self.feeds.keep(&self.feed);
     }
 }
 

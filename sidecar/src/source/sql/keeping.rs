@@ -99,7 +99,7 @@ impl Feeds {
 
     fn encode(&self, feed: &Feed) -> Option<Vec<u8>> {
         let settled = self.settled(feed, &self.store.bookmark(&feed.rollup)?.changes);
-        let sizes = feed.dictionaries.lock().values().map(|dictionary| dictionary.bytes()).sum::<usize>();
+        let sizes = feed.bytes();
         let _room = self.panes.reserve(COPIES * settled.iter().fold(sizes, |sum, (_, pane)| sum + pane.bytes)).ok()?;
         let panes: Vec<_> = settled.into_iter().filter_map(|(key, pane)| Some((key, pane.encode()?))).collect();
         // What is taken after the panes knows of all that is in them.
