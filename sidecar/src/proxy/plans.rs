@@ -52,6 +52,8 @@ pub struct Standing {
     /// How many of the choice's first candidates have turned out unable to answer.
     pub unable: usize,
     pub lead: Lead,
+    /// Whether only an earlier process has tried the query, so that its panes may be stored.
+    pub is_recalled: bool,
     pub reading: Option<Arc<Reading>>,
 }
 

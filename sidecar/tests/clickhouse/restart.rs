@@ -1,7 +1,9 @@
 //! Stored panes outlast the process, and are used just as far as the table's parts prove them true.
 
-use anyhow::{Result, ensure};
-use transom_harness::{Route, Sql, eventually, secs};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use transom_harness::{Route, Sql, Time, eventually, secs};
 
 use crate::setup::{Pair, START, rows, sql, watchful};
 
@@ -88,4 +90,29 @@ fn stored_panes_serve_only_their_caller_and_only_under_the_same_rights() -> Resu
     assert_eq!(pair.same(&by("alice").wait())?.text().matches("tcp").count(), 0);
     assert_eq!(pair.same(&by("bob"))?.by(Route::Upstream)?.status, 403);
     Ok(())
+}
+
+#[test]
+fn the_panes_of_a_live_query_without_credentials_are_taken_back_before_its_next_ask() -> Result<()> {
+    let mut pair = start()?;
+    pair.run(&[&format!("INSERT INTO flows {}", rows(Time::now().0 / 1000 - 10_000, 9000))])?;
+    pair.run(&["CREATE USER alice", "GRANT SELECT ON *.* TO alice"])?;
+    pair.store.set_password("alice", "sesame")?;
+    let live = sql(&SUMS.replace("$W", "time > now() - INTERVAL 1 DAY"));
+    pair.by_panes(live.clone())?;
+    pair.by_panes(
+        sql(&live.text.replace("1 DAY", "1 DAY AND host != 'hers'")).with("user", "alice").with("password", "sesame"),
+    )?;
+    let stored = || {
+        let grep = |text: &str| {
+            Command::new("grep").args(["-rq", text]).arg(pair.transom.process.folder().join("data")).status()
+        };
+        anyhow::Ok([grep("INTERVAL 1 DAY GROUP")?.success(), grep("hers")?.success(), grep("sesame")?.success()])
+    };
+    eventually(secs(30), || (stored()? == [true, false, false]).then_some(()).context("not as expected on disk"))?;
+    while_down(&mut pair, &[])?;
+    let read = || pair.transom.admin.metric("transom_storage_objects_total", "event=\"read\"");
+    // The plans, the recent queries, and then the panes.
+    eventually(secs(30), || (read()? >= 3.0).then_some(()).context("no panes were read"))?;
+    eventually(secs(30), || pair.same(&live)?.by(Route::Panes)).map(drop)
 }

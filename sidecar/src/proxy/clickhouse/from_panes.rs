@@ -59,7 +59,7 @@ impl Proxy {
         let deadline = request.timeout.and_then(|timeout| ask.arrived.checked_add(timeout));
         let mut call = Call { request, caller, ask };
         call.ask.deadline = deadline;
-        self.keeper.recall(&mut call.ask).await;
+        self.keeper.recall(&call.ask).await;
         Arc::new(call)
     }
 
@@ -122,6 +122,9 @@ impl Proxy {
                 native: &description.native,
             };
             let reply = proxy.reply(request, &session.profile, &description, &page)?;
+            if patience == Patience::BeatsTheStore && scope.are_live(&lowered.windows) {
+                proxy.note_recent(&own);
+            }
             Ok(Some((Route::Panes(answer.guarantee), reply)))
         });
         // What one session has changed says nothing of the query's other asks.

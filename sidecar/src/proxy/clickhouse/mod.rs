@@ -5,6 +5,7 @@ mod compression;
 mod describe;
 mod formats;
 mod from_panes;
+mod recent;
 mod request;
 mod text;
 mod upkeep;
@@ -51,6 +52,7 @@ pub struct Proxy {
     scopes: Cache<[u8; 32], Arc<Opened>, foldhash::fast::RandomState>,
     declared: Vec<Declared>,
     keeper: Arc<Keeper>,
+    recent: parking_lot::Mutex<recent::Recent>,
 }
 
 impl Proxy {
@@ -72,7 +74,8 @@ impl Proxy {
         let scopes = scopes.time_to_idle(config.idle).build_with_hasher(Default::default());
         let declared = Declared::all(queries, &ClickHouse::default(), &shared)?;
         let keeper = Keeper::new(&shared, "clickhouse", &declared, config.idle);
-        Ok(Arc::new(Self { pace: Pace::new(&shared, BUILDS_AT_ONCE), shared, keeper, server, scopes, declared }))
+        let (pace, recent) = (Pace::new(&shared, BUILDS_AT_ONCE), Default::default());
+        Ok(Arc::new(Self { pace, recent, shared, keeper, server, scopes, declared }))
     }
 
     pub async fn handle(self: Arc<Self>, request: http::Request<Incoming>, peer: IpAddr) -> Response {

@@ -30,13 +30,17 @@ impl Proxy {
         };
         let tidy = move || {
             proxy.keeper.store(false);
+            proxy.store_recent();
             proxy.scopes.run_pending_tasks();
             for (_, opened) in &proxy.scopes {
                 opened.scope.tidy();
                 opened.session.tidy();
             }
         };
-        upkeep::keep_up((&self.shared, &self.pace), self.server.idle, texts, ask, tidy).await
+        tokio::join!(
+            self.resume_recent(),
+            upkeep::keep_up((&self.shared, &self.pace), self.server.idle, texts, ask, tidy)
+        );
     }
 
     /// Plans a query as the server would, and prints the choice. No panes are filled.

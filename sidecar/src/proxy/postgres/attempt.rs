@@ -201,8 +201,8 @@ impl Proxy {
             let _inside = self.postgres.runtime.enter();
             (Scope::new(self.shared.clone(), view.clone(), (&self.keeper, &name), self.idle), view)
         });
-        let mut ask = Ask::new(&self.shared, &name, statement.into(), wishes, &self.declared, self.idle);
-        self.postgres.runtime.block_on(self.keeper.recall(&mut ask));
+        let ask = Ask::new(&self.shared, &name, statement.into(), wishes, &self.declared, self.idle);
+        self.postgres.runtime.block_on(self.keeper.recall(&ask));
         let is_forced = ask.standing.lock().is_forced;
         let visit = Arc::new(Visit { line, text, now, wrote, is_forced, tables: tables.into() });
         view.welcome(&visit);

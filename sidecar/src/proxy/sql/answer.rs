@@ -68,9 +68,10 @@ impl Catalog for Lookup<'_> {
 impl Ask {
     /// `cancelled` stops the run.
     pub fn terms(&self, patience: Patience, cancelled: CancellationToken) -> Terms {
-        let least = if self.standing.lock().is_forced { FORCED_PATIENCE } else { Duration::ZERO };
+        let is_patient = self.standing.lock().is_forced || patience == Patience::Resumes;
+        let least = if is_patient { FORCED_PATIENCE } else { Duration::ZERO };
         let fetching = self.spared().mul_f64(FETCHING_SHARE).max(least);
-        let until = (patience == Patience::BeatsTheStore).then(|| self.arrived + fetching);
+        let until = (patience != Patience::Builds).then(|| self.arrived + fetching);
         let allowance = Allowance { until, gives_up: until, cancelled, awaited_by: None };
         Terms { asked: self.arrived, allowance, may_restore: self.may_restore(), takes_stale: false, caller: None }
     }
@@ -109,7 +110,13 @@ impl Scope {
     /// Blocks.
     pub fn lower(&self, ask: &Ask, terms: &Terms) -> Result<Lowered> {
         let store = &*self.feeds.store;
-        lower(&ask.statement, store.dialect(), &Lookup(store, terms, &self.shared.control()))
+        let mut lowered = lower(&ask.statement, store.dialect(), &Lookup(store, terms, &self.shared.control()))?;
+        // A window that ended with the earlier ask would have moved on by now. One that reads the clock has.
+        let age = ask.age.as_nanos() as Nanos;
+        for window in lowered.windows.iter_mut().filter(|window| window.end <= store.now() - age / 2) {
+            *window = Slice::new(window.start.saturating_add(age), window.end + age);
+        }
+        Ok(lowered)
     }
 
     /// Whether what was last seen of the tables shows that the query has no panes. It spares an ask that would be

@@ -33,9 +33,13 @@ struct Pace {
 pub struct Paces(Mutex<Vec<Arc<Pace>>>);
 
 impl Scope {
+    /// Whether these windows are taken to move with the clock.
+    pub fn are_live(&self, windows: &[Slice]) -> bool {
+        windows.iter().any(|window| window.end > self.feeds.store.now() - LIVE)
+    }
+
     pub(super) fn follow(self: &Arc<Self>, key: Digest, plan: &Plan, windows: &[Slice], spared: Duration) {
-        let (now, mut paces) = (self.feeds.store.now(), self.paces.0.lock());
-        let is_live = windows.iter().any(|window| window.end > now - LIVE);
+        let (is_live, mut paces) = (self.are_live(windows), self.paces.0.lock());
         // A bound that has stayed put since an earlier second, such as midnight, is expected to stay.
         let earlier = paces.iter().find(|pace| pace.key == key && pace.asked.elapsed() > Duration::from_secs(2));
         let moves = windows.iter().enumerate().map(|(place, window)| {

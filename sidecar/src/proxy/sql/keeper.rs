@@ -41,7 +41,7 @@ pub struct Keeper {
     /// Names the store, and all that a pane's meaning rests on besides: the release, the plugins, grants and pins.
     generation: String,
     idle: Duration,
-    shelf: Option<Shelf>,
+    pub shelf: Option<Shelf>,
     loaded: OnceCell<()>,
     lessons: Mutex<Lessons>,
     feeds: Mutex<Vec<Weak<Feeds>>>,
@@ -87,12 +87,12 @@ impl Keeper {
     }
 
     /// Installs the ask's plan if it is new to this process, but was learned before.
-    pub async fn recall(&self, ask: &mut Ask) {
+    pub async fn recall(&self, ask: &Ask) {
         self.load().await;
         let mut standing = ask.standing.lock();
         let is_new = standing.store_time.is_none() && !standing.is_installed;
         if let Some(lesson) = is_new.then(|| self.lessons.lock().all.get(&ask.key.0).copied()).flatten() {
-            (standing.store_time, standing.is_installed, ask.is_recalled) = (lesson.store_time, true, true);
+            (standing.store_time, standing.is_installed, standing.is_recalled) = (lesson.store_time, true, true);
             standing.is_forced |= lesson.is_forced && lesson.noted.elapsed().is_ok_and(|age| age < self.idle);
         }
     }

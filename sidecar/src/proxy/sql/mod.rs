@@ -32,6 +32,8 @@ pub enum Patience {
     Builds,
     /// Fetches only what is quicker than forwarding.
     BeatsTheStore,
+    /// Takes stored panes back in its own time, and fetches as little as the last.
+    Resumes,
 }
 
 /// A `[[query]]` of the config.
@@ -65,11 +67,11 @@ pub struct Ask {
     is_shadowed: bool,
     /// An audit spares the store nothing, so it is not followed.
     is_audit: bool,
-    /// Whether only an earlier process has met the query, so that its panes may be stored.
-    is_recalled: bool,
+    /// How long ago its bounds were written, if it is asked again for an earlier process.
+    pub age: Duration,
     pinned: Option<String>,
     /// Names the scope, the query's shape and its rough size.
-    key: Digest,
+    pub key: Digest,
 }
 
 impl Ask {
@@ -96,7 +98,7 @@ impl Ask {
             mode,
             is_shadowed,
             is_audit: false,
-            is_recalled: false,
+            age: Duration::ZERO,
             pinned,
             key,
         }
@@ -104,7 +106,8 @@ impl Ask {
 
     /// Whether a try that must beat the store may open what stored panes need. Otherwise that is left to a build.
     pub fn may_restore(&self) -> bool {
-        self.is_recalled || self.standing.lock().is_forced
+        let standing = self.standing.lock();
+        standing.is_recalled || standing.is_forced
     }
 
     /// How to try panes, or why not to.
@@ -130,6 +133,7 @@ impl Ask {
     /// Notes how a try went.
     pub fn note<T>(&self, outcome: &Result<T>, patience: Patience) {
         let mut standing = self.standing.lock();
+        standing.is_recalled = false;
         match outcome {
             Ok(_) => standing.answered(),
             Err(reason) => standing.failed(*reason),

@@ -17,7 +17,7 @@ use crate::sql::clickhouse::{Base, DataType};
 pub fn run(line: &Line, watch: &Watch, rollup: &Rollup, fetch: &Fetch, allowance: &Allowance) -> Result<Table> {
     let seen = watch.last().filter(|seen| seen.definition.info.table == rollup.table).ok_or(Reason::Cold)?;
     let parts = seen.ledger(&rollup.time).ok_or(Reason::Cold)?.parts_in(fetch.slice);
-    let spellings = spellings(line, rollup, allowance)?;
+    let spellings = spellings(line, rollup, || Ok(line.rows(&queries::rollup(rollup, None)?, allowance)?.types))?;
     let (reading, fetched) = (Reading { fetch: *fetch, parts: &parts, spellings: &spellings.0 }, Instant::now());
     let mut rows = line.rows(&queries::rollup(rollup, Some(&reading))?, allowance)?;
     let strangers = rows.types.pop().and(rows.table.columns.pop()).ok_or(Reason::StoreError)?;
@@ -69,9 +69,19 @@ fn spelling(of: &DataType) -> Option<&'static str> {
     }
 }
 
-fn spellings(line: &Line, rollup: &Rollup, allowance: &Allowance) -> Result<Arc<Held<Spellings>>> {
+/// The types of the rollup's columns, as the user's own query has them.
+pub fn describe(line: &Line, rollup: &Rollup, allowance: &Allowance) -> Result<Vec<DataType>> {
+    let types = line.rows(&queries::rollup(rollup, None)?, allowance)?.types;
+    spellings(line, rollup, || Ok(types.clone())).map(|_| types)
+}
+
+fn spellings(
+    line: &Line,
+    rollup: &Rollup,
+    types: impl FnOnce() -> Result<Vec<DataType>>,
+) -> Result<Arc<Held<Spellings>>> {
     line.server.store.get_or_build(Key::timeless(SourceId::DERIVED, Digest::of(("spellings", rollup))), || {
-        let types = line.rows(&queries::rollup(rollup, None)?, allowance)?.types;
+        let types = types()?;
         let keys = types.iter().take(rollup.keys.len()).enumerate();
         Ok(Spellings(keys.filter_map(|(key, of)| Some((key, spelling(of)?))).collect()))
     })

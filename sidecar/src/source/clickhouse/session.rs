@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::ledger::Ledger;
 use super::watch::Watch;
-use super::{Line, Profile, fetch, queries};
+use super::{Line, Profile, fetch};
 use crate::executor::Fetch;
 use crate::model::{ColumnType, Nanos, Reason, Result, Slice, Table};
 use crate::plan::{Rollup, TableRef};
@@ -140,8 +140,8 @@ impl Store for Session {
     }
 
     fn describe(&self, rollup: &Rollup, terms: &Terms) -> Result<Vec<ColumnType>> {
-        let rows = self.line.rows(&queries::rollup(rollup, None)?, &terms.allowance)?;
-        let types: Vec<_> = rows.types.iter().map(|of| of.column_type()).collect();
+        let types: Vec<_> =
+            fetch::describe(&self.line, rollup, &terms.allowance)?.iter().map(|of| of.column_type()).collect();
         let merges = |(measure, of): (&crate::plan::Measure, &ColumnType)| {
             crate::plan::Fold::Merge(measure.merge).takes(of.kind)
         };

@@ -164,8 +164,15 @@ impl Watch {
         now: Nanos,
         terms: &Terms,
     ) -> Result<Seen> {
-        let (at, last, allowance) = (Instant::now(), self.last(), &terms.allowance);
-        let definition = Definition::read(line, &self.name, last.as_ref().map(|last| &last.definition), allowance)?;
+        let (last, allowance) = (self.last(), &terms.allowance);
+        // A first look reads only the definition, for the query to be lowered, and the one for its panes follows at once.
+        let first = last.as_ref().filter(|last| last.readable.is_empty() && last.ledgers.is_empty());
+        let (at, definition) = match first.filter(|first| terms.is_met_by(first.at, line.server.max_staleness / 4)) {
+            Some(first) => (first.at, first.definition.clone()),
+            None => {
+                (Instant::now(), Definition::read(line, &self.name, last.as_ref().map(|it| &it.definition), allowance)?)
+            }
+        };
         let mut seen = match last.filter(|last| Arc::ptr_eq(&last.definition, &definition)) {
             Some(last) => Seen { at, ..Arc::unwrap_or_clone(last) },
             None => Seen { at, definition: definition.clone(), readable: Vec::new(), ledgers: HashMap::default() },
