@@ -8,7 +8,7 @@ use super::exact::Totals;
 use super::order::{groups, have_one_scale};
 use crate::executor::Context;
 use crate::executor::summary::reason_of;
-use crate::model::{Column, ColumnType, Reason, Result, Table, Value};
+use crate::model::{Column, ColumnType, Kind, Reason, Result, Table, Value};
 use crate::plan::{Fold, Folding, Merge, Rules};
 
 /// A value that is not NULL, and how often it counts.
@@ -53,6 +53,57 @@ pub fn result_type(rules: &dyn Rules, fold: &Fold, argument: Option<ColumnType>)
     rules.fold_type(fold, argument)
 }
 
+/// Numbers, each with how often it and those before it count.
+#[derive(Clone)]
+pub struct Ascending(Vec<(f64, u64)>);
+
+impl Ascending {
+    /// `of` is the type of what is computed from it.
+    pub fn item(value: &Value, count: u64, of: ColumnType) -> Result<(f64, u64)> {
+        // An integer result must be one of the values, and a float cannot hold every 64-bit one.
+        let greatest = if matches!(of.kind, Kind::Int { .. }) { 2f64.powi(53) } else { f64::INFINITY };
+        Ok((value.to_float().filter(|number| number.abs() < greatest).ok_or(Reason::Unsupported)?, count))
+    }
+
+    pub fn new(mut items: Vec<(f64, u64)>) -> Self {
+        items.sort_unstable_by(|one, other| one.0.total_cmp(&other.0));
+        items.shrink_to_fit();
+        (1..items.len()).for_each(|place| items[place].1 += items[place - 1].1);
+        Self(items)
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+
+    fn count_through(&self, number: f64) -> u64 {
+        self.0[..self.0.partition_point(|item| item.0.total_cmp(&number).is_le())].last().map_or(0, |item| item.1)
+    }
+}
+
+/// Of the numbers of all parts together.
+pub fn quantiles_of(fold: &Fold, parts: &[&Ascending], of: ColumnType) -> Result<Value> {
+    let Fold::Quantiles { ranks, method, .. } = fold else { return Err(Reason::Internal) };
+    let through = |number| parts.iter().map(|part| part.count_through(number)).sum::<u64>();
+    let count = through(f64::INFINITY);
+    let at = |position: u64| {
+        let first_beyond = |part: &&Ascending| {
+            part.0.get(part.0.partition_point(|item| through(item.0) <= position.min(count - 1))).map(|item| item.0)
+        };
+        parts.iter().filter_map(first_beyond).min_by(f64::total_cmp).unwrap_or(f64::NAN)
+    };
+    let quantile = |rank: f64| match method {
+        RankMethod::Nearest => at(((rank * count as f64).ceil() as u64).saturating_sub(1)),
+        RankMethod::Interpolated => {
+            let position = rank * (count - 1) as f64;
+            let (below, above) = (position.floor(), position.floor() + 1.0);
+            let (low, high) = (at(below as u64), at(above as u64));
+            if low == high { low } else { low * (above - position) + high * (position - below) }
+        }
+    };
+    Ok(quantile_result(fold, ranks.iter().filter(|_| count > 0).map(|rank| quantile(rank.0)).collect(), of))
+}
+
 /// The quantiles of a group as its result. There are none if it has no values.
 pub fn quantile_result(fold: &Fold, found: Vec<f64>, of: ColumnType) -> Value {
     match fold {
@@ -62,11 +113,7 @@ pub fn quantile_result(fold: &Fold, found: Vec<f64>, of: ColumnType) -> Value {
         _ if found.is_empty() && of.nullable => Value::Null,
         _ => {
             let number = found.first().copied().unwrap_or(f64::NAN);
-            if matches!(of.kind, crate::model::Kind::Int { .. }) {
-                Value::Int(number as i128)
-            } else {
-                Value::Float(number)
-            }
+            if matches!(of.kind, Kind::Int { .. }) { Value::Int(number as i128) } else { Value::Float(number) }
         }
     }
 }
@@ -79,12 +126,8 @@ fn whole(context: &Context, fold: &Fold, items: Vec<Item>, of: ColumnType) -> Re
         counts
     };
     let sorted = || {
-        // An integer result must be one of the values, and a float cannot hold every 64-bit one.
-        let greatest = if matches!(of.kind, crate::model::Kind::Int { .. }) { 2f64.powi(53) } else { f64::INFINITY };
-        let number = |&(value, count): &Item| Some((value.to_float().filter(|number| number.abs() < greatest)?, count));
-        let mut numbers = items.iter().map(number).collect::<Option<Vec<_>>>().ok_or(Reason::Unsupported)?;
-        numbers.sort_unstable_by(|one, other| one.0.total_cmp(&other.0));
-        Ok(numbers)
+        let numbers = items.iter().map(|&(value, count)| Ascending::item(value, count, of));
+        numbers.collect::<Result<_>>().map(Ascending::new)
     };
     Ok(match fold {
         Fold::Distinct => Value::Int(counted().len() as i128),
@@ -93,32 +136,13 @@ fn whole(context: &Context, fold: &Fold, items: Vec<Item>, of: ColumnType) -> Re
             counts.sort_unstable_by_key(|&(_, count)| std::cmp::Reverse(count));
             Value::List(counts.into_iter().take(*count).map(|(value, _)| value.clone()).collect())
         }
-        Fold::Quantiles { ranks, method, .. } => {
-            let (mut numbers, mut count) = (sorted()?, 0);
-            for number in &mut numbers {
-                count += number.1;
-                number.1 = count;
-            }
-            let at = |position: u64| numbers[numbers.partition_point(|number| number.1 <= position.min(count - 1))].0;
-            let quantile = |rank: f64| match method {
-                RankMethod::Nearest => at(((rank * count as f64).ceil() as u64).saturating_sub(1)),
-                RankMethod::Interpolated => {
-                    let position = rank * (count - 1) as f64;
-                    let (below, above) = (position.floor(), position.floor() + 1.0);
-                    let (low, high) = (at(below as u64), at(above as u64));
-                    if low == high { low } else { low * (above - position) + high * (position - below) }
-                }
-            };
-            quantile_result(fold, ranks.iter().filter(|_| count > 0).map(|rank| quantile(rank.0)).collect(), of)
-        }
+        Fold::Quantiles { .. } => quantiles_of(fold, &[&sorted()?], of)?,
         Fold::Extension(name) => {
             let count = items.iter().map(|item| item.1).sum::<u64>();
             let end = u32::try_from(count).map_err(|_| Reason::OverBudget)?;
             let _room = context.store.reserve(count as usize * size_of::<f64>())?;
             let mut values = Vec::with_capacity(count as usize);
-            sorted()?
-                .into_iter()
-                .for_each(|(number, count)| values.extend(std::iter::repeat_n(number, count as usize)));
+            sorted()?.0.into_iter().for_each(|(number, so_far)| values.resize(so_far as usize, number));
             let operator = context.plugins.operator(name).ok_or(Reason::Internal)?;
             let results = operator.evaluate(&values, &[Window { start: 0, end }]).map_err(reason_of)?;
             results[0].map_or(Value::Null, Value::Float)

@@ -8,11 +8,13 @@ use super::Step;
 use super::arithmetic::{fit, merge};
 use super::shortlist;
 use super::sieve::{Groups, Sieve};
-use super::tiles::{Plain, Reader};
+use super::tiles::{PaneRows, Plain, Reader};
 use super::words::Words;
 use crate::model::{Column, ColumnType, Digest, Kind, Reason, Result, Value};
-use crate::panes::{Dictionary, GroupPane, Packed};
+use crate::panes::{Dictionary, GroupPane, Held, Packed};
 use crate::plan::{Merge, Rules};
+
+type Interior = Arc<Held<GroupPane>>;
 
 /// A sum of floats that is below this share of its terms shows the order in which they were added.
 const CANCELLED: f64 = 1e-5;
@@ -114,15 +116,21 @@ fn merged(
     Ok(GroupPane { ids: slots.ids.clone(), measures: all, times: Vec::new() })
 }
 
+/// The window's interior, and its edges.
+pub fn parts(reader: Reader) -> Result<(Option<Interior>, Vec<PaneRows>)> {
+    let (keys, all) = (reader.keys(), Vec::from_iter(0..reader.scan.rollup().measures.len()));
+    let dictionary = &*reader.dictionary(keys)?;
+    let plain = Plain { dictionary, keys, step: Step::Whole, hashes_last_key: false };
+    let interior = reader.interior(&plain, |panes| {
+        merged(reader, dictionary, identity, &[], &Vec::from_iter(panes.iter().map(|&pane| (pane, pane.rows()))), &all)
+    })?;
+    Ok((interior, reader.edges(plain)?))
+}
+
 /// With `by`, the groups are those of only these keys. Some that would not get through the sieve may be missing.
 pub fn read(reader: Reader, by: Option<&[usize]>, measures: &[usize], sieve: &Sieve) -> Result<Groups> {
-    let (keys, all) = (reader.keys(), Vec::from_iter(0..reader.scan.rollup().measures.len()));
+    let (keys, (mut interior, edges)) = (reader.keys(), parts(reader)?);
     let (whole, of) = (reader.dictionary(keys)?, |measure: usize| reader.scan.types()[keys + measure]);
-    let plain = Plain { dictionary: &whole, keys, step: Step::Whole, hashes_last_key: false };
-    let mut interior = reader.interior(&plain, |panes| {
-        merged(reader, &whole, identity, &[], &Vec::from_iter(panes.iter().map(|&pane| (pane, pane.rows()))), &all)
-    })?;
-    let edges = reader.edges(plain)?;
     if let Some(pane) = interior.as_mut().filter(|_| by.is_none()) {
         let typed = measures.iter().map(|&measure| (measure, of(measure))).collect();
         let groups = Groups { dictionary: whole.clone(), pane: pane.clone(), measures: typed };

@@ -2,7 +2,7 @@
 
 use super::sieve::Sieve;
 use super::tiles::Reader;
-use super::{Rows, Tables, certified, distinct, exact, join_size, sketched};
+use super::{Rows, Tables, certified, distinct, exact, join_size, quantiles, sketched};
 use crate::executor::Context;
 use crate::model::{Reason, Result};
 use crate::plan::{Fold, Folding, Method, NodeId, Op, Plan, Ranking, Relation};
@@ -61,15 +61,19 @@ fn read(
         let sieve = sieve(id, by.map_or(reader.keys(), <[_]>::len), measures.len());
         table(&sieve, exact::read(reader, by, &measures, &sieve)?)
     };
-    let counts_values = |(_, relation): &(_, &Relation)| {
-        let Relation::Aggregate { keys, folds } = relation else { return false };
-        let [Folding { fold: Fold::Distinct, argument, weight, .. }] = folds[..] else { return false };
-        (keys + 1, argument, weight) == (reader.keys(), Some(*keys), Some(keys + 1))
-            && distinct::suits(&scan.types()[..reader.keys()])
+    let counted = |(id, relation)| {
+        let &Relation::Aggregate { keys, ref folds } = relation else { return None };
+        let [Folding { fold, argument, weight, .. }] = &folds[..] else { return None };
+        let told_apart = if *fold == Fold::Distinct { keys + 1 } else { keys };
+        let is_of_last_key = (keys + 1, *argument, *weight) == (reader.keys(), Some(keys), Some(keys + 1));
+        (is_of_last_key && distinct::suits(&scan.types()[..told_apart])).then(|| (id, fold, sieve(id, keys, 1)))
     };
-    let (id, table) = match (method, above(plan, id).next().filter(counts_values)) {
-        (Method::Exact, Some((count, _))) => {
-            (count, table(&sieve(count, reader.keys() - 1, 1), distinct::read(reader, measures[0])?)?)
+    let (id, table) = match (method, above(plan, id).next().and_then(counted)) {
+        (Method::Exact, Some((id, Fold::Distinct, sieve))) => {
+            (id, table(&sieve, distinct::read(reader, measures[0])?)?)
+        }
+        (Method::Exact, Some((id, fold @ Fold::Quantiles { .. }, sieve))) => {
+            (id, table(&sieve, quantiles::read(reader, fold, measures[0])?)?)
         }
         (Method::Exact, _) => (id, exact(None)?),
         (Method::Regrouped(keys), _) => (id, exact(Some(keys))?),

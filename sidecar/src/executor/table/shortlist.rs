@@ -3,12 +3,10 @@
 //! The interior changes seldom, and the edges touch few of its groups. All others get through a sieve just as they do
 //! without the edges, so that is found once for each interior.
 
-use std::sync::{Arc, Weak};
-
 use super::sieve::{Groups, Sieve};
 use super::tiles::{PaneRows, Reader};
 use crate::model::{Digest, Reason, Result};
-use crate::panes::{GroupPane, Held, Weigh};
+use crate::panes::Weigh;
 
 /// It pays if the interior has so many groups for each that the edges touch.
 const LEAST_RATIO: usize = 4;
@@ -17,7 +15,6 @@ const SPARE: (usize, usize) = (1024, 3);
 const NO_ROW: u32 = u32::MAX;
 
 struct Shortlist {
-    of: Weak<Held<GroupPane>>,
     /// For how many touched groups it lists more than the sieve needs.
     spare: usize,
     /// What `Sieve::ranked` gives, or nothing if an operator fails on the interior's own totals.
@@ -40,7 +37,7 @@ impl Shortlist {
         };
         let mut rows = vec![NO_ROW; interior.dictionary.count()];
         (0..).zip(&interior.pane.ids).for_each(|(row, &id)| rows[id as usize] = row);
-        Ok(Self { of: Arc::downgrade(&interior.pane), spare, ranked, rows })
+        Ok(Self { spare, ranked, rows })
     }
 }
 
@@ -60,14 +57,10 @@ pub fn rows(
     if pane.ids.len() < LEAST_RATIO * touched.ids.len() {
         return Ok(None);
     }
-    let (store, cover) = (&reader.context.store, reader.scan.cover());
-    let width = cover.cut.first().map_or(1, |tile| tile.width());
-    let key = reader.place(Digest::of((sieve, name)), width);
-    let serves = |list: &Arc<Held<Shortlist>>| list.of.as_ptr() == Arc::as_ptr(pane) && touched.ids.len() <= list.spare;
-    let list = store.get(&key).filter(serves).map(Ok).unwrap_or_else(|| {
-        let spare = SPARE.0.max(SPARE.1 * touched.ids.len());
-        store.hold(Shortlist::new(reader, sieve, interior, spare)?).inspect(|list| store.insert(key, list))
-    })?;
+    let new = || Shortlist::new(reader, sieve, interior, SPARE.0.max(SPARE.1 * touched.ids.len()));
+    let list =
+        reader.derived(pane, Digest::of((sieve, name)), |list: &Shortlist| touched.ids.len() <= list.spare, new)?;
+    let list = &list.value;
     let Some(ranked) = &list.ranked else { return Ok(None) };
     let known = touched.ids.iter().filter_map(|&id| list.rows.get(id as usize)).filter(|&&row| row != NO_ROW);
     let (mut rows, mut last) = (Vec::from_iter(known.map(|&row| row as usize)), 0);

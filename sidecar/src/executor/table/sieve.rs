@@ -14,8 +14,10 @@ use crate::model::{Column, ColumnType, Kind, Result, Table, Value};
 use crate::panes::{Dictionary, GroupPane, Held};
 use crate::plan::{Relation, Rules, SortKey};
 
-/// Its columns stay in the processor's cache. Fewer groups than this are not sifted.
+/// Its columns stay in the processor's cache.
 const CHUNK: usize = 2048;
+/// Fewer groups are not sifted.
+const FEWEST: usize = 512;
 
 /// Groups with their final measures.
 pub struct Groups {
@@ -64,7 +66,7 @@ impl<'a> Sieve<'a> {
 
     pub fn is_worthwhile(&self, groups: &Groups) -> bool {
         let drops_rows = self.leaders.is_some() || self.steps.iter().any(|step| matches!(step, Relation::Filter(_)));
-        drops_rows && groups.pane.ids.len() > CHUNK
+        drops_rows && groups.pane.ids.len() >= FEWEST
     }
 
     /// How many rows are needed, beside those that tie with the last.

@@ -1,7 +1,6 @@
 //! Gets the panes of a window: those that are resident, and the rest from the store.
 
-use std::any::TypeId;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use super::{Fetch, Step, TableScan};
 use crate::executor::Context;
@@ -75,18 +74,6 @@ impl Summary for Plain<'_> {
 fn times_of(table: &Table) -> Result<Vec<Nanos>> {
     let times = table.columns.last().into_iter().flat_map(|column| &column.values);
     times.map(|time| Nanos::try_from(time.to_int()?).ok()).collect::<Option<_>>().ok_or(Reason::StoreError)
-}
-
-/// Names the panes that a merger is made of. The merger is an entry of its own, so that it counts once.
-struct Merged<P> {
-    of: Digest,
-    pane: Weak<Held<P>>,
-}
-
-impl<P: Weigh> Weigh for Merged<P> {
-    fn bytes(&self) -> usize {
-        0
-    }
 }
 
 impl Reader<'_> {
@@ -163,57 +150,5 @@ impl Reader<'_> {
             }
         }
         Ok(panes.into_iter().flatten().collect())
-    }
-
-    /// Where to keep something that is made anew whenever a bound of the window has moved by `width`. A few places serve
-    /// all positions of a sliding window, so that what is outdated does not push panes out.
-    pub fn place(&self, name: Digest, width: Nanos) -> Key {
-        let window = self.scan.cover().window;
-        let (size, turns) =
-            ((window.width() >> 32).max(1).ilog2(), [window.start, window.end].map(|it| it / width % 2));
-        Key::timeless(self.scan.key(name, Slice::default()).source, Digest::of((name, width, size, turns)))
-    }
-
-    /// One pane for all whole tiles.
-    pub fn interior<S: Summary>(
-        &self,
-        summary: &S,
-        merge: impl Fn(&[&S::Pane]) -> Result<S::Pane>,
-    ) -> Result<Option<Arc<Held<S::Pane>>>> {
-        self.interior_as(summary, |before, panes| merge(&[before.as_slice(), panes].concat()))
-    }
-
-    /// What `add` makes of the panes of all whole tiles. That is kept for the tiles down to each width, so that a window
-    /// that has moved a little adds only its finest tiles again.
-    pub fn interior_as<S: Summary, M: Weigh>(
-        &self,
-        summary: &S,
-        add: impl Fn(Option<&M>, &[&S::Pane]) -> Result<M>,
-    ) -> Result<Option<Arc<Held<M>>>> {
-        let (store, cover, definition) = (&self.context.store, self.scan.cover(), summary.definition());
-        let mut tiles = cover.whole.clone();
-        tiles.sort_by_key(|tile| (tile.end == FOREVER, -tile.width()));
-        let (mut levels, mut of) = (Vec::new(), Digest::NONE);
-        for level in tiles.chunk_by(|one, other| one.width() == other.width()) {
-            let keys: Vec<_> = level.iter().map(|&tile| self.scan.key(definition, tile)).collect();
-            of = Digest::of((of, &keys));
-            levels.push((level, of, self.place(Digest::of((definition, TypeId::of::<M>())), level[0].width())));
-        }
-        let label = |key: Key| Key { generation: 1, ..key };
-        let kept = |&(_, of, key): &(_, Digest, Key)| {
-            let (named, pane) = (store.get::<Merged<M>>(&label(key))?, store.get::<M>(&key)?);
-            (named.of == of && named.pane.as_ptr() == Arc::as_ptr(&pane)).then_some(pane)
-        };
-        let found = levels.iter().enumerate().rev().find_map(|(place, level)| Some((place + 1, kept(level)?)));
-        let (done, mut merged) = found.map_or((0, None), |(done, kept)| (done, Some(kept)));
-        for &(level, of, key) in &levels[done..] {
-            let panes = self.panes(summary, level)?;
-            let pane =
-                store.hold(add(merged.as_ref().map(|it| &***it), &Vec::from_iter(panes.iter().map(|it| &***it)))?)?;
-            store.insert(key, &pane);
-            store.insert(label(key), &store.hold(Merged { of, pane: Arc::downgrade(&pane) })?);
-            merged = Some(pane);
-        }
-        Ok(merged)
     }
 }
