@@ -55,6 +55,10 @@ impl AccumulatorPane {
         self.extents.iter().all(|extent| slice.start <= extent.first && extent.last < slice.end)
     }
 
+    pub fn extent_count(&self) -> usize {
+        self.extents.len()
+    }
+
     pub fn extent(&self, id: TimingId) -> Extent {
         self.extents[id as usize]
     }

@@ -48,6 +48,10 @@ impl SamplePane {
         self.runs.count()
     }
 
+    pub fn timing_count(&self) -> usize {
+        self.timings.len()
+    }
+
     pub fn timing(&self, id: TimingId) -> &Timing {
         &self.timings[id as usize]
     }
@@ -55,6 +59,13 @@ impl SamplePane {
     #[inline(always)]
     pub fn append_values(&self, run: &Run, range: Range<usize>, out: &mut Vec<f64>) {
         run.values.unpack(&self.packed, range, out);
+    }
+
+    /// A byte near a series' value at `index`. Reading many in a row has the processor fetch them side by side.
+    #[inline(always)]
+    pub fn peek(&self, id: SeriesId, index: usize) -> u8 {
+        let byte = |run: &Run| self.packed.get(run.values.offset + index * usize::from(run.values.width));
+        self.run(id).and_then(byte).copied().unwrap_or_default()
     }
 
     /// Appends the values that a series has inside `slice`.

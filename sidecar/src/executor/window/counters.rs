@@ -88,7 +88,7 @@ impl Kernel for EventCount {
 }
 
 /// How far a window's samples are stretched towards its bounds, in seconds.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Stretch {
     sampled: f64,
     to_start: f64,
@@ -103,16 +103,15 @@ pub struct Extrapolated<'a> {
     is_counter: bool,
     /// The window's length in seconds for a rate, and otherwise 1.
     per: f64,
-    /// For each window, the places of its first and last sample. They are equal if it has fewer than two.
-    ends: Vec<(u32, u32)>,
-    stretches: Vec<Stretch>,
+    /// Runs of windows that are stretched alike, each with its first window. Nothing for those with under two samples.
+    stretches: Vec<(usize, Option<Stretch>)>,
     resets: Vec<Event>,
 }
 
 impl<'a> Extrapolated<'a> {
     pub fn new(windows: &'a [Slice], length: Millis, is_counter: bool, is_rate: bool) -> Self {
         let per = if is_rate { length as f64 / 1000.0 } else { 1.0 };
-        Self { windows, length, is_counter, per, ends: Vec::new(), stretches: Vec::new(), resets: Vec::new() }
+        Self { windows, length, is_counter, per, stretches: Vec::new(), resets: Vec::new() }
     }
 
     fn stretch(&self, (before, after, count): (Millis, Millis, f64)) -> Stretch {
@@ -153,20 +152,18 @@ impl<'a> Extrapolated<'a> {
 
 impl Kernel for Extrapolated<'_> {
     fn prepare(&mut self, layout: &Layout) {
-        self.ends.clear();
         self.stretches.clear();
-        let (mut known_gaps, mut stretch) = ((0, 0, 0.0), Stretch::default());
-        for ((places, &count), window) in layout.windows.iter().zip(&layout.counts).zip(self.windows) {
-            let (first, last) = if count < 2.0 { (0, 0) } else { (places.start, places.end - 1) };
-            if first != last {
-                let end = window.end - 1;
-                let gaps = (layout.times[first] - (end - self.length), end - layout.times[last], count);
-                if gaps != known_gaps {
-                    (known_gaps, stretch) = (gaps, self.stretch(gaps));
-                }
+        let mut known_gaps = Some((-1, 0, 0.0));
+        for (number, ((places, &count), window)) in
+            layout.windows.iter().zip(&layout.counts).zip(self.windows).enumerate()
+        {
+            let end = window.end - 1;
+            let gaps = (count >= 2.0)
+                .then(|| (layout.times[places.start] - (end - self.length), end - layout.times[places.end - 1], count));
+            if gaps != known_gaps {
+                known_gaps = gaps;
+                self.stretches.push((number, gaps.map(|gaps| self.stretch(gaps))));
             }
-            self.ends.push((first as u32, last as u32));
-            self.stretches.push(stretch);
         }
     }
 
@@ -175,18 +172,21 @@ impl Kernel for Extrapolated<'_> {
             find_events(Accumulator::Counter, timeline, &mut self.resets);
         }
         let (values, mut resets) = (&timeline.values[..], &self.resets[..]);
-        for ((&(first, last), stretch), out) in self.ends.iter().zip(&self.stretches).zip(out) {
-            let (first, last) = (first as usize, last as usize);
-            if first == last {
-                *out = ABSENT;
+        let ends = self.stretches.iter().skip(1).map(|next| next.0).chain([out.len()]);
+        for (&(start, stretch), end) in self.stretches.iter().zip(ends) {
+            let Some(stretch) = stretch else {
+                out[start..end].fill(ABSENT);
                 continue;
+            };
+            for (places, out) in timeline.layout.windows[start..end].iter().zip(&mut out[start..end]) {
+                let (first, last) = (places.start, places.end - 1);
+                let mut change = values[last] - values[first];
+                if resets.first().is_some_and(|reset| reset.0 <= last) {
+                    resets = &resets[resets.iter().take_while(|reset| reset.0 <= first).count()..];
+                    resets.iter().take_while(|reset| reset.0 <= last).for_each(|reset| change += reset.1);
+                }
+                *out = self.extrapolate(&stretch, values[first], change);
             }
-            let mut change = values[last] - values[first];
-            if resets.first().is_some_and(|reset| reset.0 <= last) {
-                resets = &resets[resets.iter().take_while(|reset| reset.0 <= first).count()..];
-                resets.iter().take_while(|reset| reset.0 <= last).for_each(|reset| change += reset.1);
-            }
-            *out = self.extrapolate(stretch, values[first], change);
         }
         Ok(())
     }

@@ -11,6 +11,10 @@ use crate::executor::vector::{parts_for, share};
 use crate::model::{Reason, Result, Slice, Time};
 use crate::panes::{AccumulatorPane, Held, SamplePane, SeriesId, Timing, TimingId};
 
+/// So many values span few cache lines, too few for the processor to fetch ahead by itself.
+const SLIVER: usize = 40;
+const FETCHED_TOGETHER: usize = 32;
+
 #[derive(Clone)]
 pub enum Piece {
     /// Only the samples inside the slice are wanted.
@@ -38,6 +42,21 @@ impl Piece {
         match self {
             Self::Samples(pane, _) => pane.longest_run,
             Self::Accumulators(pane) => pane.longest_run,
+        }
+    }
+
+    /// If only a few samples of long runs are wanted, about which are the first and the last.
+    fn sliver(&self) -> Option<(&SamplePane, [usize; 2])> {
+        let Self::Samples(pane, wanted) = self else { return None };
+        let share = |time: Time| (time - pane.slice.start) as f64 / pane.slice.width() as f64;
+        let [first, last] = [wanted.start, wanted.end - 1].map(|time| (share(time) * pane.longest_run as f64) as usize);
+        (pane.longest_run > SLIVER && last.saturating_sub(first) < SLIVER).then_some((pane, [first, last]))
+    }
+
+    fn timing_count(&self) -> usize {
+        match self {
+            Self::Samples(pane, _) => pane.timing_count(),
+            Self::Accumulators(pane) => pane.extent_count(),
         }
     }
 
@@ -194,7 +213,12 @@ impl Timelines {
         let (older, newer) = pieces.split_at(pieces.len() / 2);
         let some_timing = |id| newer.iter().chain(older).find_map(|piece| piece.timing(id));
         let mut keyed: Vec<_> = (0..).zip(ids).filter_map(|(row, &id)| Some((some_timing(id)?, row, id))).collect();
-        keyed.sort_by_key(|entry| entry.0);
+        // Where most series have times of their own, the order of their ids is the order in memory.
+        if pieces.iter().map(Piece::timing_count).max().unwrap_or_default()
+            < ids.last().map_or(0, |&last| last as usize / 2)
+        {
+            keyed.sort_by_key(|entry| entry.0);
+        }
         let per_series = pieces.iter().map(|piece| 16 + piece.values_per_series()).sum::<usize>() + windows.len();
         let parts = parts_for(keyed.len() * per_series / 2);
         Ok(Self {
@@ -228,7 +252,19 @@ impl Timelines {
     /// Gives `take` each series' row and timeline, and whether the layout differs from the one before.
     pub fn visit(&self, part: usize, mut take: impl FnMut(usize, &Timeline, bool) -> Result<()>) -> Result<()> {
         let mut timeline = Timeline::default();
-        for (place, &(row, id)) in self.order[share(self.order.len(), part, self.parts)].iter().enumerate() {
+        let (own, slivers) = (
+            &self.order[share(self.order.len(), part, self.parts)],
+            Vec::from_iter(self.pieces.iter().filter_map(Piece::sliver)),
+        );
+        for (place, &(row, id)) in own.iter().enumerate() {
+            if place % FETCHED_TOGETHER == 0 {
+                for (pane, [first, last]) in &slivers {
+                    let next = own[place..].iter().take(FETCHED_TOGETHER);
+                    std::hint::black_box(
+                        next.fold(0, |all, &(_, id)| all ^ pane.peek(id, *first) ^ pane.peek(id, *last)),
+                    );
+                }
+            }
             let is_new = place == 0 || !unpack(&mut timeline, &self.pieces, id);
             if is_new {
                 timeline.layout.rebuild(&self.pieces, id, &self.windows, self.ends_only);

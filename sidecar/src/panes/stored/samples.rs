@@ -58,7 +58,7 @@ impl Times {
         scratch.clear();
         // Even gaps take no room, so their count is not bounded by the size of the payload.
         gaps.unpack(packed, 0..if gaps.width == 0 { self.gaps().min(1) } else { self.gaps() }, scratch);
-        let timing = Timing::of_gaps(time(self.first)?, self.count, scratch, stale)?;
+        let timing = Timing::of_gaps(time(self.first)?, self.count, scratch, &stale)?;
         (timing.within(slice) == timing.all()).then_some(timing)
     }
 }

@@ -154,7 +154,8 @@ impl Proxy {
             // Building panes in the background spares the store nothing.
             let is_asked = patience != Patience::Builds || ask.mode == Mode::Wait || ask.is_local();
             let net = if patience == Patience::Builds { spared } else { spared.saturating_sub(ask.arrived.elapsed()) };
-            self.known.note(ask, sources, || self.declared.iter().any(|declared| declared.shape == ask.query.shape));
+            self.known
+                .note(ask, sources, spared, || self.declared.iter().any(|declared| declared.shape == ask.query.shape));
             sources.note_ask(grid.step, if is_asked { net } else { Duration::ZERO });
         }
         context.check().and(outcome)

@@ -25,6 +25,7 @@ use crate::config::Operation;
 use crate::model::{Digest, Reason, Result, Selector};
 use crate::plan::Read;
 use crate::proxy::headers::{Granted, Mode};
+use crate::proxy::plans::COSTLY;
 use crate::source::prometheus::{Allowance, Identity, Scope, Sources};
 
 const SHELF: &[u8] = b"prometheus plans";
@@ -98,18 +99,15 @@ impl Known {
         }
     }
 
-    /// Stores the plan of an ask that panes have answered.
-    pub fn note(&self, ask: &Ask, sources: &Sources, is_declared: impl FnOnce() -> bool) {
+    /// Stores the plan of an ask that panes have answered, with the store's time for it, measured or estimated.
+    pub fn note(&self, ask: &Ask, sources: &Sources, store_time: Duration, is_declared: impl FnOnce() -> bool) {
         let Some(shelf) = &self.shelf else { return };
-        let (store_time, is_forced) = {
-            let standing = ask.standing.lock();
-            (standing.store_time, standing.is_forced && !is_declared())
-        };
-        // A plan that nobody has measured or asked for would not be tried anyway.
-        if store_time.is_none() && !is_forced || !self.written.entry(ask.key).or_default().is_fresh() {
+        let is_forced = ask.standing.lock().is_forced && !is_declared();
+        // A cheap plan that nobody has asked for would not be tried anyway.
+        if store_time < COSTLY && !is_forced || !self.written.entry(ask.key).or_default().is_fresh() {
             return;
         }
-        let record = Record::of(ask, sources.feeds(), (store_time, is_forced), now());
+        let record = Record::of(ask, sources.feeds(), (Some(store_time), is_forced), now());
         shelf.put(&record.name(), record.params.query.len(), move || Some(record.encode()));
     }
 }

@@ -18,6 +18,7 @@ use super::super::{Connection, Signals};
 use super::Keeper;
 use crate::model::{LabelsBuilder, Millis, Reason, Result, Selector, Slice, Time};
 use crate::panes::SeriesId;
+use crate::source::Allowance;
 
 const ANCHORS_KEPT: usize = 7;
 /// So many anchors are taken in each `recheck`.
@@ -37,6 +38,27 @@ pub struct Anchor {
     pub series: Vec<u64>,
     /// From before their samples were read.
     pub signals: Arc<Signals>,
+}
+
+pub struct Suspects {
+    ids: Vec<SeriesId>,
+    /// Missing if there are none.
+    samples: Option<Pane>,
+}
+
+impl Suspects {
+    /// Whether these panes have all that the store has of them.
+    pub fn are_complete_in(&self, panes: &[Pane]) -> bool {
+        let Some(fresh) = &self.samples else { return true };
+        let agrees = |id: SeriesId, stored: &Pane| {
+            let slice = stored.slice.intersection(fresh.slice);
+            // No answer reads the samples of a series that is foreign.
+            stored.foreign.binary_search(&id).is_ok()
+                || fresh.foreign.binary_search(&id).is_err()
+                    && fresh.samples_of(id, slice) == stored.samples_of(id, slice)
+        };
+        self.ids.iter().all(|&id| panes.iter().all(|stored| agrees(id, stored)))
+    }
 }
 
 impl Keeper {
@@ -70,40 +92,22 @@ impl Feed {
         }
     }
 
-    /// Whether these panes have all that the store has of the `suspects` in `doubted`. Blocks.
-    pub(super) fn are_complete(
-        &self,
-        panes: &[Pane],
-        suspects: &[SeriesId],
-        doubted: Slice,
-        until: Option<Instant>,
-    ) -> Result<bool> {
-        if suspects.is_empty() {
-            return Ok(true);
-        }
-        let fresh = self
-            .loader
-            .load(&[doubted], Some(suspects), &crate::source::Allowance { gives_up: until, ..Default::default() })?
-            .pop()
-            .ok_or(Reason::Internal)?;
-        let agrees = |id: SeriesId, stored: &Pane| {
-            let slice = stored.slice.intersection(doubted);
-            // No answer reads the samples of a series that is foreign.
-            stored.foreign.binary_search(&id).is_ok()
-                || fresh.foreign.binary_search(&id).is_err()
-                    && fresh.samples_of(id, slice) == stored.samples_of(id, slice)
-        };
-        Ok(suspects.iter().all(|&id| panes.iter().all(|stored| agrees(id, stored))))
-    }
-
-    /// The ascending series that may have samples in `doubted` and are not the anchor's. Nothing if they are many.
-    /// Refused if one of the anchor's is hidden: nothing was deleted, so a gateway now shows the caller less.
-    pub(super) fn suspects(
+    /// What the store has in `doubted` of the series that are not the anchor's. Nothing if they are many. Blocks.
+    pub(super) fn read_suspects(
         &self,
         anchor: &Anchor,
         doubted: Slice,
         until: Option<Instant>,
-    ) -> Result<Option<Vec<SeriesId>>> {
+    ) -> Result<Option<Suspects>> {
+        let Some(ids) = self.suspects(anchor, doubted, until)? else { return Ok(None) };
+        let read = || self.loader.load(&[doubted], Some(&ids), &Allowance { gives_up: until, ..Default::default() });
+        let samples = if ids.is_empty() { None } else { Some(read()?.pop().ok_or(Reason::Internal)?) };
+        Ok(Some(Suspects { ids, samples }))
+    }
+
+    /// The ascending series that may have samples in `doubted` and are not the anchor's. Nothing if they are many.
+    /// Refused if one of the anchor's is hidden: nothing was deleted, so a gateway now shows the caller less.
+    fn suspects(&self, anchor: &Anchor, doubted: Slice, until: Option<Instant>) -> Result<Option<Vec<SeriesId>>> {
         #[derive(Deserialize)]
         struct Listing<'a> {
             #[serde(borrow)]

@@ -163,7 +163,7 @@ impl Feed {
         // Deletions are ruled out only as of the signals.
         self.take_up(tiles.iter().copied(), seen);
         let (suspects, panes, head) = std::thread::scope(|scope| {
-            let suspects = scope.spawn(|| self.suspects(anchor, doubted, allowance.gives_up));
+            let suspects = scope.spawn(|| self.read_suspects(anchor, doubted, allowance.gives_up));
             let older = tiles[..tiles.len() - 1].iter().map(|tile| self.sample_pane(tile, allowance.until));
             let older = scope.spawn(|| older.collect::<Option<Vec<_>>>());
             let newest = self.sample_pane(last, allowance.until);
@@ -176,7 +176,7 @@ impl Feed {
             (suspects.join().unwrap_or(Err(Reason::Internal)), panes, head)
         });
         let (Some(suspects), Some(panes), _) = (suspects?, panes, head.transpose()?) else { return Ok(false) };
-        self.are_complete(&panes, &suspects, doubted, allowance.gives_up)
+        Ok(suspects.are_complete_in(&panes))
     }
 }
 
