@@ -4,6 +4,7 @@
 
 mod access;
 mod command_line;
+mod crowds;
 mod faults;
 mod freshness;
 mod history;

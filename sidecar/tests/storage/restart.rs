@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use anyhow::{Result, ensure};
-use transom_harness::{Mock, Route, Series, Time, eventually, hours, millis, mins, secs};
+use transom_harness::{Ask, Mock, Route, Series, Time, eventually, hours, millis, mins, secs};
 
 use crate::setup::{Site, await_stored, files, history, objects, pod, prometheus};
 
@@ -42,6 +42,18 @@ fn a_plan_that_was_learned_from_a_slow_answer_is_known_again() -> Result<()> {
     await_stored(site.data_dir.path(), 1, 1)?;
     drop(transom);
     site.check_warm(&site.transom()?, &site.sums())
+}
+
+#[test]
+fn a_plan_that_the_store_never_had_to_answer_is_known_again() -> Result<()> {
+    let site = Site::start(prometheus())?;
+    let medians = Ask::range("max(quantile_over_time(0.5, m[2h]))", site.end - hours(1), site.end, secs(2)).tenant("a");
+    let transom = site.transom()?;
+    site.check(&transom, &site.sums().wait(), Route::Panes)?;
+    site.check(&transom, &medians, Route::Panes)?;
+    await_stored(site.data_dir.path(), 2, 1)?;
+    drop(transom);
+    site.check_warm(&site.transom()?, &medians)
 }
 
 #[test]
