@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::runtime::Runtime;
+use tokio::runtime::Builder;
 
 use self::settings::{Settings, load_plugins};
 use crate::proxy::Shared;
@@ -30,6 +30,9 @@ const EXAMPLES: &str = "Examples:
 
 Any setting can also be a variable, such as TRANSOM_MEMORY=4GiB.
 The exit status is 1 for an error, 2 for wrong usage, and 3 if a command ran and found a fault.";
+
+/// Tokio wakes its idle threads in turn, so a trickle of work would keep all those of a burst, each with its own pages.
+const IDLE_THREAD: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// A query accelerator: put it in front of Prometheus, ClickHouse or PostgreSQL by changing one URL
 #[derive(Parser)]
@@ -88,7 +91,8 @@ impl Finding {
 }
 
 pub fn run() -> ExitCode {
-    let outcome = Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    let runtime = Builder::new_multi_thread().enable_all().thread_keep_alive(IDLE_THREAD).build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(Cli::parse()));
         // Loads in the background are not worth waiting for.
         runtime.shutdown_background();
