@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::cache::{Cache, Value};
 use super::{Identity, Key, SourceId};
@@ -106,17 +107,19 @@ impl PaneStore {
         self.version_of(Key::timeless(SourceId::DERIVED, identity.lineage), identity.version, build)
     }
 
-    /// The same, but the first call for each version gives nothing: the value pays only if it is used again.
+    /// The same, but nothing is built until a version is wanted twice `within` some time: it pays only if used again.
     pub fn derived_on_repeat<T: Weigh>(
         &self,
         identity: Identity,
+        within: Duration,
         build: impl FnOnce() -> Result<T>,
     ) -> Result<Option<Arc<Held<T>>>> {
         let key = Key::timeless(SourceId::DERIVED, identity.lineage);
-        if self.cache.get(&key, identity.version).is_some() {
+        let is_recent = |known: Value| known.downcast_ref::<Instant>().is_none_or(|wanted| wanted.elapsed() < within);
+        if self.cache.get(&key, identity.version).is_some_and(is_recent) {
             return self.derived(identity, build).map(Some);
         }
-        self.cache.insert(key, identity.version, Arc::new(()), ENTRY_BYTES);
+        self.cache.insert(key, identity.version, Arc::new(Instant::now()), ENTRY_BYTES);
         Ok(None)
     }
 

@@ -2,6 +2,8 @@
 //!
 //! A refresh then reads only a few samples at each end, and not half a tile.
 
+use std::time::Duration;
+
 use super::accumulator::Accumulator;
 use super::cover::{accumulate, cover};
 use super::timeline::Piece;
@@ -11,6 +13,8 @@ use crate::panes::Identity;
 
 /// A shorter middle is not worth a pane.
 const LEAST_GRAINS: i64 = 2;
+/// Nor is one that is refreshed fewer times than this before it moves on by a grain.
+const LEAST_REFRESHES: i64 = 3;
 
 /// The pieces for these windows, in time order. Nothing unless they share a middle, and have been asked for before.
 pub fn pieces(context: &Context, scan: &dyn Scan, windows: &[Slice], using: Accumulator) -> Result<Option<Vec<Piece>>> {
@@ -25,7 +29,7 @@ pub fn pieces(context: &Context, scan: &dyn Scan, windows: &[Slice], using: Accu
     // Each part moves on by itself, and all windows that are longer than the open tile share the newer one.
     let [older, newer] = [Slice::new(Time::MIN, scan.sealed_until()), Slice::new(scan.sealed_until(), Time::MAX)];
     let is_long = middle.start <= scan.sealed_until();
-    let mut kept = Vec::new();
+    let (soon, mut kept) = (Duration::from_millis((grain / LEAST_REFRESHES) as u64), Vec::new());
     for (part, place) in
         [(older, ("older", Some(first.width()))), (newer, ("newer", (!is_long).then(|| first.width())))]
     {
@@ -39,7 +43,7 @@ pub fn pieces(context: &Context, scan: &dyn Scan, windows: &[Slice], using: Accu
             return Ok(None);
         }
         let build = || accumulate(context, scan, using, slice, cover(context, scan, &[slice], Some(using))?);
-        kept.push(context.store.derived_on_repeat(Identity::of((key.source, key.summary, place), key), build)?);
+        kept.push(context.store.derived_on_repeat(Identity::of((key.source, key.summary, place), key), soon, build)?);
     }
     let Some(kept) = kept.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
     let edge = |edge: Slice| if edge.is_empty() { Ok(Vec::new()) } else { cover(context, scan, &[edge], None) };

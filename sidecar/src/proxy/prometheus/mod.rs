@@ -1,5 +1,6 @@
 //! The Prometheus proxy: answers a query from panes or stored steps where it can, and forwards all else.
 
+mod attempt;
 mod audit;
 mod crowd;
 mod encode;
@@ -98,6 +99,8 @@ impl Proxy {
         let declared = Declared::all(queries, &shared.plugins)?;
         let (scopes, pace) = (Scopes::new(prometheus.clone()), Pace::new(&shared, BUILDS_AT_ONCE));
         let known = Known::new(&shared.archive, &config.upstream.to_string(), config.idle);
+        // The parser builds its tables at its first use, which the first ask should not wait for.
+        drop(Query::parse("sum(rate(m[1m]))", routing::dialect(None), &shared.plugins));
         let crowd = Crowd::new(shared.store.capacity());
         let proxy = Arc::new(Self { scopes, crowd, receiver, pace, shared, prometheus, declared, known, parsed });
         proxy.save_at_the_end();

@@ -16,7 +16,8 @@ const MOST_TILES: i64 = 100_000;
 const STORED_QUICKER: Millis = 4;
 
 const GRAINS_PER_TILE: [Millis; 4] = [16, 8, 4, 2];
-const SAMPLES_PER_GRAIN: Millis = 10;
+/// In samples, and in time: what is kept for a grain should outlast a few refreshes.
+const SMALLEST_GRAIN: (i64, Millis) = (10, 30_000);
 
 /// The state of a feed that a result was made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,7 +104,7 @@ impl Scan for FeedScan {
     }
 
     fn grain(&self) -> Millis {
-        let least = SAMPLES_PER_GRAIN * self.feed.loader.density().interval;
+        let least = (SMALLEST_GRAIN.0 * self.feed.loader.density().interval).max(SMALLEST_GRAIN.1);
         GRAINS_PER_TILE
             .map(|grains| self.width() / grains)
             .into_iter()
