@@ -1,5 +1,7 @@
 //! Evaluates each node of a plan once for each grid that it is needed on.
 
+mod inner_steps;
+
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
@@ -178,7 +180,7 @@ impl<'a> Run<'a> {
                 if inner.len == 0 {
                     return Ok(Samples::Nothing);
                 }
-                let (vector, peak) = self.vector(node.inputs[0], inner)?;
+                let (vector, peak) = self.inner_steps(node.inputs[0], inner)?;
                 self.add_load(peak.saturating_mul(inner.len));
                 Ok(Samples::Computed(vector, inner))
             }

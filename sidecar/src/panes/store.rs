@@ -88,7 +88,7 @@ impl PaneStore {
     }
 
     /// Keeps a source alive until it is the least recently used. It has reserved the `bytes` that it holds itself.
-    /// Its destructor may run inside any reservation, so it must take no lock.
+    /// Its destructor may run inside any reservation, so it must take no lock under which anything reserves.
     pub fn keep_source(&self, id: SourceId, source: Value, bytes: usize) {
         let key = Key::timeless(id, Digest::of("the source itself"));
         // One that outweighs the cache would be turned away, and so never answer twice.

@@ -1,7 +1,7 @@
 //! Which samples a plan reads for a grid of steps.
 
 use super::{Anchor, NodeId, Op, Plan, Semantics, Span};
-use crate::model::{Grid, Millis, Selector, Slice};
+use crate::model::{Digest, Grid, Millis, Selector, Slice, Time};
 
 /// A selector, and the windows through which a plan reads it.
 #[derive(Clone, Debug)]
@@ -48,8 +48,13 @@ impl Op {
 impl Plan {
     /// One entry for each selector.
     pub fn reads(&self, grid: Grid, semantics: &Semantics) -> Vec<Read<'_>> {
+        self.reads_under(self.root(), grid, semantics)
+    }
+
+    /// The same for the part of the plan that computes `top`.
+    pub fn reads_under(&self, top: NodeId, grid: Grid, semantics: &Semantics) -> Vec<Read<'_>> {
         let mut reads: Vec<Read> = Vec::new();
-        self.walk(grid, semantics, &mut |id, grid| {
+        self.walk_under(top, grid, semantics, &mut |id, grid| {
             let (Some(span), Some(selector)) = (self[id].op.span(), self.selector_under(id)) else { return };
             let reach = span.reach(grid, semantics);
             let first = span.at(grid.start, semantics);
@@ -66,6 +71,22 @@ impl Plan {
         reads
     }
 
+    /// The first steps of `grid`, at which `top` reads nothing from each selector's `end` on.
+    pub fn ending_by(&self, top: NodeId, grid: Grid, semantics: &Semantics, end: impl Fn(&Selector) -> Time) -> Grid {
+        let holds = |last| {
+            let reads = self.reads_under(top, Grid::through(grid.start, last, grid.step), semantics);
+            reads.iter().all(|read| read.reach.end <= end(read.selector))
+        };
+        if grid.len == 0 || holds(grid.last()) { grid } else { grid.take_while(holds) }
+    }
+
+    /// Names the result at each step, unless that depends on the bounds of the request.
+    pub fn stepwise_digest(&self, semantics: &Semantics) -> Option<Digest> {
+        let mut anchors = self.nodes().filter_map(|(_, node)| node.op.span()).map(|span| span.anchor);
+        let is_free = !anchors.any(|anchor| matches!(anchor, Anchor::QueryStart | Anchor::QueryEnd));
+        is_free.then(|| Digest::of((self, Semantics { query: (0, 0), ..*semantics })))
+    }
+
     /// The selector whose samples a node takes as its first input.
     pub fn selector_under(&self, id: NodeId) -> Option<&Selector> {
         let samples = *self[id].inputs.first()?;
@@ -78,7 +99,11 @@ impl Plan {
 
     /// Gives `visit` each node once for every grid on which it is evaluated.
     pub fn walk(&self, grid: Grid, semantics: &Semantics, visit: &mut dyn FnMut(NodeId, Grid)) {
-        let (mut pending, mut seen) = (vec![(self.root(), grid)], foldhash::HashSet::default());
+        self.walk_under(self.root(), grid, semantics, visit);
+    }
+
+    fn walk_under(&self, top: NodeId, grid: Grid, semantics: &Semantics, visit: &mut dyn FnMut(NodeId, Grid)) {
+        let (mut pending, mut seen) = (vec![(top, grid)], foldhash::HashSet::default());
         while let Some((id, grid)) = pending.pop() {
             if grid.len == 0 || !seen.insert((id, grid)) {
                 continue;

@@ -18,6 +18,10 @@ const SAVED_ASKS: f64 = 8.0;
 const BURST: Duration = Duration::from_secs(1);
 /// Refreshes whose gaps differ by less than this are expected to keep their pace.
 const JITTER: Duration = Duration::from_millis(500);
+/// Reading all through a longer gap would cost far more than the one wait that it spares.
+const SLOW_PACE: Duration = Duration::from_secs(20);
+/// At such a pace, one forwarded panel should not split a refresh in two.
+const SLOW_BURST: Duration = Duration::from_secs(3);
 const LEAST_PATIENCE: Duration = Duration::from_secs(15);
 
 pub trait Followed: Send + Sync + 'static {
@@ -66,7 +70,7 @@ impl Asks {
     /// From when until when the next ask is expected.
     fn expected(&self, idle: Duration) -> (Instant, Instant) {
         let [gap, earlier] = self.gaps;
-        if gap > 4 * BURST && gap.abs_diff(earlier) < JITTER {
+        if gap > SLOW_PACE || gap > 4 * BURST && gap.abs_diff(earlier) < JITTER {
             (self.last_burst + gap - JITTER, self.last_burst + gap + JITTER + BURST)
         } else {
             (self.last, self.last + (3 * gap).max(LEAST_PATIENCE).min(idle))
@@ -78,7 +82,8 @@ impl Asks {
 pub fn note_ask(followed: &Arc<impl Followed>, spared: Duration, runtime: &Handle) {
     let (now, interest) = (Instant::now(), followed.interest());
     let mut asks = interest.asks.lock();
-    if now > asks.last + BURST {
+    let burst_lasts = if asks.gaps[0] > SLOW_PACE { SLOW_BURST } else { Duration::ZERO };
+    if now > (asks.last + BURST).max(asks.last_burst + burst_lasts) {
         (asks.gaps, asks.last_burst) = ([now - asks.last_burst, asks.gaps[0]], now);
     }
     asks.last = now;

@@ -61,7 +61,7 @@ fn the_newest_samples_of_many_callers_are_evicted_too() -> Result<()> {
 }
 
 #[test]
-fn the_kept_middle_of_a_window_follows_late_samples() -> Result<()> {
+fn what_is_kept_of_a_window_or_a_subquery_follows_late_samples() -> Result<()> {
     let (store, now) = (prometheus().out_of_order_window(hours(4)).start()?, Time::now() - secs(5));
     let series = |pod| Series::new(&format!(r#"m_total{{pod="{pod}"}}"#));
     let rising = |pod| series(pod).every(now - mins(170), secs(15), (0..=680).map(|step| f64::from(step % 300)));
@@ -69,8 +69,11 @@ fn the_kept_middle_of_a_window_follows_late_samples() -> Result<()> {
     let pair = Pair::start(store, &config().prometheus(QUICK_RECHECK).table("[control]\naudit = 0"))?;
     let functions = ["sum_over_time", "increase", "resets", "changes", "max_over_time", "stddev_over_time"];
     let refresh = || {
-        let at = |function, later| Ask::instant(&format!("{function}(m_total[150m])"), now + millis(later));
-        let mut asks = functions.into_iter().flat_map(|function| [0, 1, 2].map(|later| at(function, later)));
+        let windows = functions.map(|function| format!("{function}(m_total[150m])"));
+        let subqueries = ["sum_over_time(m_total[150m:15s])", "sum_over_time(sum(rate(m_total[1m]))[2h:1m] offset 3m)"];
+        let queries = windows.iter().map(String::as_str).chain(subqueries);
+        let times = [now - secs(70), now - secs(69), now, now + millis(1), now + millis(2)];
+        let mut asks = queries.flat_map(|query| times.map(|time| Ask::instant(query, time)));
         asks.try_for_each(|ask| pair.check(&ask.wait(), Route::Panes).map(drop))
     };
     refresh()?;

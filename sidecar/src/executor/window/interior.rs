@@ -10,6 +10,7 @@ use super::timeline::Piece;
 use crate::executor::{Context, Scan};
 use crate::model::{Digest, Result, Slice, Time};
 use crate::panes::Identity;
+use crate::plan::Span;
 
 /// A shorter middle is not worth a pane.
 const LEAST_GRAINS: i64 = 2;
@@ -17,22 +18,26 @@ const LEAST_GRAINS: i64 = 2;
 const LEAST_REFRESHES: i64 = 3;
 
 /// The pieces for these windows, in time order. Nothing unless they share a middle, and have been asked for before.
-pub fn pieces(context: &Context, scan: &dyn Scan, windows: &[Slice], using: Accumulator) -> Result<Option<Vec<Piece>>> {
+pub fn pieces(
+    context: &Context,
+    scan: &dyn Scan,
+    (span, windows): (Span, &[Slice]),
+    using: Accumulator,
+) -> Result<Option<Vec<Piece>>> {
     let (first, last, grain) = (windows[0], windows[windows.len() - 1], scan.grain());
     let middle = Slice::new(
         Slice::around(last.start - 1, grain).end,
         Slice::around(first.end.min(scan.settled_until()), grain).start,
     );
-    if middle.width() < LEAST_GRAINS * grain {
+    // All that is not the middle is read as samples.
+    if middle.width() < LEAST_GRAINS * grain || last.start - first.start > scan.width() {
         return Ok(None);
     }
     // Each part moves on by itself, and all windows that are longer than the open tile share the newer one.
     let [older, newer] = [Slice::new(Time::MIN, scan.sealed_until()), Slice::new(scan.sealed_until(), Time::MAX)];
     let is_long = middle.start <= scan.sealed_until();
     let (soon, mut kept) = (Duration::from_millis((grain / LEAST_REFRESHES) as u64), Vec::new());
-    for (part, place) in
-        [(older, ("older", Some(first.width()))), (newer, ("newer", (!is_long).then(|| first.width())))]
-    {
+    for (part, place) in [(older, ("older", Some(span))), (newer, ("newer", (!is_long).then_some(span)))] {
         let slice = middle.intersection(part);
         if slice.is_empty() {
             continue;

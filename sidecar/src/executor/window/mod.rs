@@ -76,7 +76,7 @@ pub fn evaluate(run: &Run, call: Call, samples: Samples, grid: Grid) -> Result<V
     let windows: Vec<_> = grid.times().take(distinct).map(|time| span.at(time, run.semantics)).collect();
     let (series, timelines) = match samples {
         Samples::Nothing => return Ok(Frame::of_rows(run.context, grid.len, Vec::new())?.into()),
-        Samples::Panes(scan) => lay_out(run, &*scan, function, windows)?,
+        Samples::Panes(scan) => lay_out(run, &*scan, (function, span), windows)?,
         Samples::Computed(vector, inner) => {
             let ids: Vec<_> = (0..vector.series.labels.len() as SeriesId).collect();
             let timelines = Timelines::new(subquery::as_pieces(run.context, &vector, inner)?, windows, &ids)?;
@@ -103,7 +103,7 @@ pub fn evaluate(run: &Run, call: Call, samples: Samples, grid: Grid) -> Result<V
 fn lay_out(
     run: &Run,
     scan: &dyn Scan,
-    function: &WindowFunction,
+    (function, span): (&WindowFunction, Span),
     windows: Vec<Slice>,
 ) -> Result<(Arc<SeriesSet>, Timelines)> {
     let mut using = Accumulator::serving(function).filter(|_| run.context.accumulates);
@@ -113,7 +113,7 @@ fn lay_out(
     {
         using = None;
     }
-    let kept = using.map(|using| interior::pieces(run.context, scan, &windows, using)).transpose()?.flatten();
+    let kept = using.map(|using| interior::pieces(run.context, scan, (span, &windows), using)).transpose()?.flatten();
     let pieces = kept.map_or_else(|| cover::cover(run.context, scan, &windows, using), Ok)?;
     run.add_load(pieces.iter().map(Piece::longest_run).sum());
     let selection = scan.selection()?;

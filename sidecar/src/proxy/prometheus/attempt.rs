@@ -10,7 +10,7 @@ use crate::executor::{self, Context, Load, Note, Outcome, Output, Scan, Scans};
 use crate::metrics::Metrics;
 use crate::model::{Digest, Grid, Reason, Reservation, Result, Selector, Time};
 use crate::panes::{Key, Weigh};
-use crate::plan::{Anchor, Plan, Semantics};
+use crate::plan::{Plan, Semantics};
 use crate::planner::Guarantee;
 use crate::promql::WARNING;
 use crate::source::prometheus::{FeedScan, Session, Stamp};
@@ -118,13 +118,8 @@ impl Attempt<'_> {
         self.opened.iter().find(|opened| opened.0 == *selector).map(|opened| &*opened.1)
     }
 
-    /// The first steps of `grid`, which read nothing from each selector's `end` on.
     fn ending_by(&self, grid: Grid, end: impl Fn(&Selector) -> Time) -> Grid {
-        let holds = |last| {
-            let reads = self.plan.reads(Grid::through(grid.start, last, grid.step), self.semantics);
-            reads.iter().all(|read| read.reach.end <= end(read.selector))
-        };
-        if grid.len == 0 || holds(grid.last()) { grid } else { grid.take_while(holds) }
+        self.plan.ending_by(self.plan.root(), grid, self.semantics, end)
     }
 
     /// The stored steps whose samples have not changed since.
@@ -142,10 +137,8 @@ impl Attempt<'_> {
 
     /// Where this plan's steps are stored, unless they depend on the bounds of the request.
     fn key(&self, grid: Grid) -> Option<Key> {
-        let mut anchors = self.plan.nodes().filter_map(|(_, node)| node.op.span()).map(|span| span.anchor);
-        let definition = (self.plan, Semantics { query: (0, 0), ..*self.semantics }, grid.step, grid.start % grid.step);
-        let is_free = !anchors.any(|anchor| matches!(anchor, Anchor::QueryStart | Anchor::QueryEnd));
-        is_free.then(|| Key::timeless(self.session.id, Digest::of(definition)))
+        let definition = (self.plan.stepwise_digest(self.semantics)?, grid.step, grid.start % grid.step);
+        Some(Key::timeless(self.session.id, Digest::of(definition)))
     }
 
     fn range(&self, grid: Grid, limit: Option<usize>, remarks: &mut Remarks) -> Result<(Body, Vec<Note>, Load)> {

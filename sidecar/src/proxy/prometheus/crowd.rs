@@ -15,7 +15,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Crowd {
     size: AtomicU32,
-    turns: Arc<Semaphore>,
+    /// Asks that may wait long for the store have the second, so that they hold up no others.
+    turns: [Arc<Semaphore>; 2],
 }
 
 /// An ask that counts as one of the crowd until this is dropped.
@@ -23,7 +24,8 @@ pub struct Member<'a>(&'a Crowd);
 
 impl Crowd {
     pub fn new(capacity: usize) -> Self {
-        Self { size: 0.into(), turns: Semaphore::new((capacity / BYTES_PER_TURN).clamp(1, MOST_TURNS)).into() }
+        let turns = (capacity / BYTES_PER_TURN).clamp(1, MOST_TURNS);
+        Self { size: 0.into(), turns: [turns; 2].map(|turns| Semaphore::new(turns).into()) }
     }
 
     pub fn join(&self) -> Member<'_> {
@@ -39,8 +41,9 @@ impl Crowd {
 
 impl Member<'_> {
     /// Waits no longer than the store would take for the crowd, at `store_time` each.
-    pub async fn turn(&self, store_time: Duration) -> Result<OwnedSemaphorePermit> {
-        let turn = tokio::time::timeout(self.0.delay(store_time), self.0.turns.clone().acquire_owned()).await;
+    pub async fn turn(&self, store_time: Duration, is_patient: bool) -> Result<OwnedSemaphorePermit> {
+        let turns = self.0.turns[usize::from(is_patient)].clone();
+        let turn = tokio::time::timeout(self.0.delay(store_time), turns.acquire_owned()).await;
         turn.ok().and_then(Result::ok).ok_or(Reason::OverBudget)
     }
 }

@@ -16,7 +16,7 @@ use crate::plan::{Plan, Read, Semantics};
 use crate::planner::{Guarantee, store_time};
 use crate::proxy::headers::Mode;
 use crate::proxy::reading::{Reading, Stretch};
-use crate::source::prometheus::{Allowance, Scope, Session, Sources};
+use crate::source::prometheus::{Allowance, Grace, Scope, Session, Sources};
 
 /// The share of the store's time that an ask may spend on loading, when that time is measured and when estimated.
 const LOADING_SHARE: (f64, f64) = (0.8, 0.5);
@@ -86,7 +86,9 @@ impl Proxy {
             let gives_up = until.map(|until| until + loading + SLOW_READ).into_iter().chain(deadline).min();
             Allowance { until, gives_up, cancelled, awaited_by: None }
         };
-        let opened = sources.open(ask.arrived, &allowance, self.crowd.delay(loading))?;
+        let before_timeout = deadline.zip(allowance.gives_up).map_or(Duration::MAX, |(end, gives_up)| end - gives_up);
+        let grace = Grace { each: loading, most: self.crowd.delay(loading).min(before_timeout) };
+        let opened = sources.open(ask.arrived, &allowance, grace)?;
 
         let made_for = Digest::of((&ask.query.text, format!("{:?}", ask.granted), session.id, grid.len.ilog2()));
         let known = ask.standing.lock().choice(made_for);

@@ -177,7 +177,8 @@ impl Proxy {
             // Builds have limits of their own.
             let member = (patience != Patience::Builds).then(|| self.crowd.join());
             let store_time = ask.standing.lock().store_time.unwrap_or(COSTLY);
-            let turn = OptionFuture::from(member.as_ref().map(|member| member.turn(store_time))).await.transpose()?;
+            let turn = member.as_ref().map(|member| member.turn(store_time, patience == Patience::Extends));
+            let turn = OptionFuture::from(turn).await.transpose()?;
             let (proxy, ask, scope) = (self.clone(), ask.clone(), scope.clone());
             let work = move || {
                 let _turn = turn;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::Session;
 use super::feed::Feed;
 use super::load::{Density, READ_NS_PER_SAMPLE};
-use super::scan::FeedScan;
+use super::scan::{FeedScan, Grace};
 use crate::executor::Scans;
 use crate::model::{Digest, Filter, MatchOp, Matcher, Millis, Reason, Result, Selector, Slice, Time};
 use crate::panes::{Held, Selection, SourceId};
@@ -214,8 +214,8 @@ impl Sources {
         Some(SourceFacts { id, selected_series, all_series: series, interval, width: feed.width, read_ns_per_sample })
     }
 
-    /// Makes every source as fresh as a request at `at` needs. All asks share that work, so it may take `grace` longer.
-    pub fn open(&self, at: Instant, allowance: &Allowance, grace: Duration) -> Result<Vec<(Selector, Arc<FeedScan>)>> {
+    /// Makes every source as fresh as a request at `at` needs.
+    pub fn open(&self, at: Instant, allowance: &Allowance, grace: Grace) -> Result<Vec<(Selector, Arc<FeedScan>)>> {
         let unread = |source: &Source| source.feed.loader.density().read_time(source.feed.unread(&source.stretches));
         let is_behind =
             |source: &&Source| allowance.until.is_none() && source.feed.unread(&source.stretches) >= source.feed.width;

@@ -36,6 +36,8 @@ pub struct Feed {
     /// Missing if the feed is not stored.
     pub(super) keeper: Option<Keeper>,
     pub(super) paces: Mutex<Vec<Pace>>,
+    /// How many asks came lately, as of when.
+    demand: Mutex<(f64, Instant)>,
     /// Held while sealed tiles load, so that concurrent asks share one load.
     loading: Turn,
     /// The same for the head.
@@ -65,6 +67,7 @@ impl Feed {
             state,
             interest: Interest::new(),
             paces: Mutex::default(),
+            demand: Mutex::new((0.0, Instant::now())),
             loading,
             advancing,
         }
@@ -79,6 +82,14 @@ impl Feed {
         let head = self.state.lock().head.clone();
         let head_bytes: usize = head.iter().flat_map(|head| &head.panes).map(|pane| pane.bytes()).sum();
         self.store().keep_source(self.id, self.clone(), head_bytes + self.loader.table_bytes());
+    }
+
+    /// Counts an ask, and gives about how many others came in the last second.
+    pub(super) fn note_demand(&self) -> f64 {
+        let mut demand = self.demand.lock();
+        let others = demand.0 * (-demand.1.elapsed().as_secs_f64()).exp();
+        *demand = (others + 1.0, Instant::now());
+        others
     }
 
     /// No sample before this time is still to come, unless it is late.

@@ -37,7 +37,7 @@ pub use load::READ_NS_PER_SAMPLE;
 pub use profile::{Engine, Profile};
 pub use push::{Inbox, LARGEST_INFLATED, Received, Refusal, Version};
 pub use replicas::Census;
-pub use scan::{FeedScan, Stamp};
+pub use scan::{FeedScan, Grace, Stamp};
 pub use session::Session;
 pub use signals::Signals;
 #[cfg(test)]

@@ -19,6 +19,14 @@ const GRAINS_PER_TILE: [Millis; 4] = [16, 8, 4, 2];
 /// In samples, and in time: what is kept for a grain should outlast a few refreshes.
 const SMALLEST_GRAIN: (i64, Millis) = (10, 30_000);
 
+/// How much longer an ask may take to make a feed fresh, since others need the same work.
+#[derive(Clone, Copy)]
+pub struct Grace {
+    /// For each other ask that has just needed the feed.
+    pub each: Duration,
+    pub most: Duration,
+}
+
 /// The state of a feed that a result was made from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
@@ -47,7 +55,7 @@ impl FeedScan {
         filter: Filter,
         reach: Slice,
         at: Instant,
-        (allowance, grace): (Allowance, Duration),
+        (allowance, grace): (Allowance, Grace),
     ) -> Result<Self> {
         if reach.width() / feed.width > MOST_TILES {
             return Err(Reason::OverBudget);
@@ -57,6 +65,7 @@ impl FeedScan {
         }
         // The count is taken first, so a change that is found from here on is never credited to older panes.
         let stamp = Stamp { feed: feed.id, changes: feed.state.lock().tiles.changes };
+        let grace = grace.each.mul_f64(feed.note_demand()).min(grace.most);
         let [until, gives_up] = [allowance.until, allowance.gives_up].map(|limit| limit.map(|limit| limit + grace));
         let (open_from, upkeep) = (feed.open_from(), Allowance { until, gives_up, ..allowance.clone() });
         let head = (reach.end > open_from).then(|| feed.head(reach.end, (at, at), &upkeep)).transpose()?;
