@@ -45,7 +45,7 @@ fn a_server_too_old_for_panes_has_its_own_say_in_everything() -> Result<()> {
         (sql(QUERY).with("enable_http_compression", "1").header("Accept-Encoding", "gzip"), 200),
         (sql(QUERY).with("enable_http_compression", "1").header("Accept-Encoding", "deflate"), 200),
         (sql(&QUERY.replace("flows", "missing")), 404),
-        (sql("SELECT (("), 400),
+        (sql("SELECT 1 FROM"), 400),
         // The error comes after status 200 and many rows.
         (sql("SELECT throwIf(number = 900000) FROM system.numbers").with("buffer_size", "1000"), 200),
     ] {
