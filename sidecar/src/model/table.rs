@@ -198,9 +198,12 @@ impl Eq for Value {}
 
 impl Hash for Value {
     fn hash<H: Hasher>(&self, state: &mut H) {
+        // Digests name cached results, so unequal values must differ here.
+        std::mem::discriminant(self).hash(state);
         match self {
-            Self::Null => state.write_u8(0),
-            Self::Int(number) | Self::Decimal(number, _) => number.hash(state),
+            Self::Null => {}
+            Self::Int(number) => number.hash(state),
+            Self::Decimal(digits, scale) => (digits, scale).hash(state),
             Self::Float(number) => number.to_bits().hash(state),
             Self::Text(text) => text.hash(state),
             Self::List(items) => items.hash(state),

@@ -125,3 +125,16 @@ fn sums_of_floats_overflow_as_the_stores_do() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn thresholds_with_the_same_digits_are_told_apart() -> Result<()> {
+    let mut site = Site::start()?;
+    site.admin
+        .run("CREATE TABLE m AS SELECT timestamptz '2024-03-10 12:00' AS at, n FROM generate_series(1, 2000) n")?;
+    let mut pair = site.waiting("postgres")?;
+    for threshold in ["19.95", "1.995", "199.5", "1995"] {
+        let rows = "m WHERE at >= '2024-03-09' AND at < '2024-03-12'";
+        pair.check(&*format!("SELECT n FROM {rows} GROUP BY n HAVING avg(n) < {threshold} ORDER BY n"), "panes")?;
+    }
+    Ok(())
+}

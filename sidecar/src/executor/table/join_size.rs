@@ -3,8 +3,6 @@
 //! A side travels through the plan as one row: a NULL in the type of each key and of the weight, the encoded state, and
 //! the sum of the weights' magnitudes.
 
-use std::hash::{Hash, Hasher};
-
 use transom_plugin_api::host::{Family, Part, Parts, Sketches};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -46,6 +44,22 @@ struct Side<'a> {
     weight: usize,
 }
 
+/// Sketches of these hashes are stored, so the bytes must stay as they are.
+fn add_to_key(value: &Value, hasher: &mut Xxh3Default) {
+    match value {
+        Value::Null => hasher.update(&[0]),
+        Value::Int(number) | Value::Decimal(number, _) => hasher.update(&number.to_le_bytes()),
+        Value::Float(number) => hasher.update(&number.to_le_bytes()),
+        Value::Text(text) => {
+            [&(text.len() as u64).to_le_bytes(), &text[..]].iter().for_each(|part| hasher.update(part))
+        }
+        Value::List(items) => {
+            hasher.update(&(items.len() as u64).to_le_bytes());
+            items.iter().for_each(|item| add_to_key(item, hasher));
+        }
+    }
+}
+
 impl Side<'_> {
     /// Keys are hashes of their values, since each side has ids of its own. NULL joins nothing and weighs nothing.
     fn sketch(&self, keys: &Table, rows: impl Iterator<Item = (usize, Value)>) -> Result<SidePane> {
@@ -53,8 +67,8 @@ impl Side<'_> {
         for (row, weight) in rows {
             let (key, mut hasher) = (|| self.on.iter().map(|&key| &keys.columns[key].values[row]), Xxh3Default::new());
             if let Some(weight) = weight.to_float().filter(|_| !key().any(Value::is_null)) {
-                key().for_each(|value| value.hash(&mut hasher));
-                items.push(hasher.finish() as usize, weight);
+                key().for_each(|value| add_to_key(value, &mut hasher));
+                items.push(hasher.digest() as usize, weight);
             }
         }
         items.close();
