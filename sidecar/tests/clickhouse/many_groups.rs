@@ -8,7 +8,7 @@ use crate::setup::{Pair, config, sql};
 fn filters_and_limits_over_many_groups_lose_no_row() -> Result<()> {
     let pair = Pair::start(config())?;
     pair.forwarded(
-        sql("SELECT price, intDiv(1, min(port)) FROM flows WHERE $W GROUP BY 1 ORDER BY max(delta) LIMIT 1"),
+        sql("SELECT price, intDiv(1, min(port)) FROM flows WHERE $W GROUP BY 1 ORDER BY max(delta), price LIMIT 1"),
         "store-verdict",
     )?;
     pair.all_by_panes(
